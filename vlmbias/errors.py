@@ -1,0 +1,48 @@
+"""Failures that the command line shows as one line, with no traceback."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class VlmbiasError(Exception):
+    """A failure whose cause the message names. Exit status 1."""
+
+
+class InputError(VlmbiasError, ValueError):
+    """A wrong call or bad input. Exit status 2."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among the known ones, with the nearest as a suggestion."""
+    names = list(known)
+    near = difflib.get_close_matches(name, names, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    listed = ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
+    return InputError(f"Unknown {what} {name!r}.{hint} Known: {listed or 'none'}.")
+
+
+def at_least(minimum: float, **values: float | None) -> None:
+    """Refuse any of the named options that is below the minimum."""
+    for name, value in values.items():
+        if value is not None and not value >= minimum:
+            raise InputError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}.")
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's exception, for quoting in a message."""
+    lines = str(error).strip().splitlines()
+    return lines[0] if lines else type(error).__name__
+
+
+def import_extra(name: str) -> ModuleType:
+    """Import the optional dependency that the extra of the same name installs."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name != name:
+            raise
+        raise InputError(
+            f'This needs {name}. Install it with `pip install {name}`, or `pip install ".[{name}]"` in a clone.'
+        ) from error
