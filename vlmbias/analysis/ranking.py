@@ -1,0 +1,67 @@
+"""Ranking prompts by how far they move the bias from a baseline."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from vlmbias.analysis.hits import stimulus_hits
+from vlmbias.analysis.paired import paired_shift, resamples_for, with_holm
+from vlmbias.analysis.result import Caveat, Result
+from vlmbias.errors import unknown
+from vlmbias.trials import Block
+
+_NO_BASELINE = Caveat(
+    code="no_baseline",
+    message="The baseline has no trials on these stimuli with this readout and perturbation. Measure it there too.",
+)
+_FEWER_SHARED = Caveat(
+    code="different_stimuli",
+    message="The baseline saw other stimuli, so the shift is over those in common. Measure both with one --limit.",
+)
+
+
+def ranked(results: Sequence[Result], blocks: Sequence[Block], baseline: str) -> list[Result]:
+    """The results, each with its shift from the baseline, the largest gain in the first cue's bias first.
+
+    `blocks[i]` holds the trials of `results[i]`. Rows are ranked among those with the same source, readout,
+    perturbation and group. Holm's correction is over every shift in the table.
+    """
+    # A condition's name stands for its prompt, so that each perturbation finds its own baseline.
+    prompts = {baseline} | {r.prompt for r in results if r.condition == baseline and r.prompt is not None}
+    peers = defaultdict(list)
+    for i, r in enumerate(results):
+        peers[r.source, r.readout, r.perturbation, r.group].append(i)
+    starts = {}
+    for members in peers.values():
+        named = [i for i in members if results[i].condition == baseline]
+        if found := named or [i for i in members if results[i].prompt in prompts]:
+            starts.update(dict.fromkeys(members, found[0]))
+    if not starts:
+        raise unknown("baseline", baseline, dict.fromkeys(n for r in results for n in (r.prompt, r.condition) if n))
+
+    ids = [set(stimulus_hits(block).index) for block in blocks]
+    tested = [i for i, start in starts.items() if i != start and ids[i] & ids[start]]
+    resamples = resamples_for(len(tested))
+    family = with_holm([paired_shift(blocks[starts[i]], blocks[i], sources=True, resamples=resamples) for i in tested])
+    shifts = dict(zip(tested, family, strict=True))
+
+    def gain(i: int) -> float | None:
+        if i not in shifts:
+            return 0.0 if starts.get(i) == i else None
+        return shifts[i].bias[shifts[i].cue] if len(results[i].cues) > 1 else shifts[i].accuracy
+
+    rows = []
+    for members in peers.values():
+        for rank, i in enumerate(sorted(members, key=lambda i: (gain(i) is None, -(gain(i) or 0))), start=1):
+            warnings = list(results[i].warnings)
+            if i not in shifts and starts.get(i) != i:
+                warnings.append(_NO_BASELINE)
+            elif ids[i] != ids[starts[i]]:
+                warnings.append(_FEWER_SHARED)
+            update = {
+                "baseline": results[starts[i]].condition if i in starts else None,
+                "rank": None if gain(i) is None else rank,
+                "shift": shifts.get(i),
+                "warnings": warnings,
+            }
+            rows.append(results[i].model_copy(update=update))
+    return rows

@@ -1,0 +1,110 @@
+"""The figures of one observer under one condition. Shares are fractions, and an undefined value is None."""
+
+from pydantic import BaseModel, ConfigDict
+
+Interval = tuple[float, float]
+Shares = dict[str, float | None]
+Intervals = dict[str, Interval | None]
+Counts = dict[str, int | float]
+
+
+class Figures(BaseModel):
+    """A frozen record whose `model_dump()` is its JSON."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Caveat(Figures):
+    """A reason not to trust a figure, with what to try."""
+
+    code: str
+    message: str
+
+
+class ClassFigures(Figures):
+    """The conflict stimuli whose first cue has one label."""
+
+    n: int
+    accuracy: float | None
+    hits: Counts
+    bias: Shares
+
+
+class CaptionFigures(Figures):
+    """What captions name. The length and the two shares are over all captions, conflicts or not."""
+
+    mean_words: float | None
+    generic: float | None
+    single_class: float | None
+    bias_without_generic: Shares
+    accuracy_without_generic: float | None
+
+
+class Shift(Figures):
+    """Second minus first, on the `n` conflict stimuli that both saw. P-values are paired and two-sided."""
+
+    n: int
+    cue: str
+    """The cue whose bias and hits are tested."""
+    bias: Shares
+    interval: Intervals
+    source_interval: Intervals | None = None
+    hits: dict[str, float]
+    """The change in each cue's hits, as a share of `n`."""
+    hits_interval: Intervals
+    accuracy: float
+    accuracy_interval: Interval | None
+    p_value: float | None
+    """On the cue's bias, or on accuracy in a set with one cue."""
+    hits_p_value: float
+    accuracy_p_value: float
+    p_holm: float | None = None
+    """`p_value` after Holm's correction, where it is one of a family."""
+    accuracy_p_holm: float | None = None
+
+
+class Result(Figures):
+    """One row of `measure` or `score`."""
+
+    source: str
+    model: str | None
+    readout: str | None
+    condition: str
+    prompt: str | None
+    perturbation: str | None
+    group: str | None
+    calibrated: bool
+    complete: bool
+    missing: int
+    """Planned trials that the condition lacks."""
+    n: int
+    """Conflict stimuli."""
+    left_out: int
+    """Stimuli that were shown and are no conflict."""
+    trials: int
+    """Answers to conflict stimuli, the invalid ones included."""
+    invalid: int
+    orders: int
+    repeats: int
+    """The most answers to one stimulus in one order: repeated samples, or people."""
+    accuracy: float | None
+    accuracy_interval: Interval | None
+    chance: float
+    hits: Counts
+    bias: Shares
+    interval: Intervals
+    source_interval: Intervals | None
+    flip_share: float | None
+    """The share of answers under rotated options that differ from the answer in the first order."""
+    answer_mass: float | None
+    classes: dict[str, ClassFigures]
+    captions: CaptionFigures | None
+    warnings: list[Caveat]
+    baseline: str | None = None
+    """The condition that `shift` starts from."""
+    rank: int | None = None
+    shift: Shift | None = None
+
+    @property
+    def cues(self) -> tuple[str, ...]:
+        return tuple(self.hits)

@@ -1,0 +1,208 @@
+"""Results as tables for the terminal."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from vlmbias.cli.output import percent, percent_range, plain, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from vlmbias.analysis import Caveat, Result
+
+WIDTH = 100
+_GAP = 3  # between two columns
+_NARROWEST_NAME = 16
+_NAMED_ROWS = 4
+
+Named = list[tuple[str, "Result"]]
+
+
+def print_results(results: Sequence["Result"], *, as_json: bool, classes: bool = False) -> None:
+    """Print the results, with their warnings below."""
+    if as_json:
+        print_json({"results": [result.model_dump(mode="json") for result in results]})
+        return
+    named = list(zip(row_names(results), results, strict=True))
+    by_cues: dict[tuple[str, ...], Named] = defaultdict(list)
+    for name, result in named:
+        by_cues[result.cues].append((name, result))
+    for place, (cues, rows) in enumerate(by_cues.items()):
+        if place:
+            say()
+        _print_figures(cues, rows)
+        _print_extras(cues, rows)
+        _print_shifts(cues, [(name, result) for name, result in rows if result.baseline is not None])
+        for name, result in rows if classes else ():
+            _print_classes(name, result)
+    print_warnings([(name, result.warnings) for name, result in named])
+
+
+def row_names(results: Sequence["Result"]) -> list[str]:
+    """Short names that tell the rows apart."""
+    sources, conditions = {r.source for r in results}, {r.condition for r in results}
+    models_differ = len({r.model for r in results} - {None}) == len(sources)
+    names = []
+    for r in results:
+        parts = [(r.model if models_differ else r.source) or r.source] if len(sources) > 1 else []
+        if len(sources) == 1 or (len(conditions) > 1 and r.prompt is not None) or _has_siblings(r, results):
+            parts.append(r.condition)
+        if r.group is not None:
+            parts.append(f"[{r.group or 'blank'}]")
+        names.append(" ".join(parts))
+    return names
+
+
+def _has_siblings(result: "Result", results: Sequence["Result"]) -> bool:
+    return any(other.source == result.source and other.condition != result.condition for other in results)
+
+
+def print_warnings(rows: Sequence[tuple[str, Sequence["Caveat"]]]) -> None:
+    """Print each warning once, with the rows that earned it."""
+    earned: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name, warnings in rows:
+        for warning in warnings:
+            earned[warning.code, warning.message].append(name)
+    if earned:
+        say()
+    for (_, message), names in earned.items():
+        where = ", ".join(names[:_NAMED_ROWS])
+        if len(names) > _NAMED_ROWS:
+            where += f" and {len(names) - _NAMED_ROWS} more"
+        if len(names) == len(rows):
+            where = "every row" if len(rows) > 1 else ""
+        print_wrapped(f"warning{f' ({where})' if where else ''}: {message}", style="yellow")
+
+
+def print_wrapped(text: str, *, style: str = "") -> None:
+    for line in textwrap.wrap(plain(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False):
+        say(line, style=style)
+
+
+def print_fitted(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table within `WIDTH` by folding its first column. Columns with nothing to show are left out."""
+    cells = [[plain(cell) for cell in row] for row in rows]
+    kept = [i for i in range(len(header)) if i == 0 or any(row[i] not in ("", "–") for row in cells)]
+    used = sum(max(len(header[i]), *(len(row[i]) for row in cells)) + _GAP for i in kept[1:])
+    room, lines = min(max(WIDTH - used, _NARROWEST_NAME), 60), []
+    for row in cells:
+        first, *rest = textwrap.wrap(row[0], room) or [""]
+        lines.append([first, *(row[i] for i in kept[1:])])
+        lines += [[more] for more in rest]
+    print_table([header[i] for i in kept], lines)
+
+
+def points(change: float | None) -> str:
+    """A change in a share, in signed percentage points."""
+    return "–" if change is None else f"{round(100 * change, 1) + 0.0:+.1f}"
+
+
+def points_range(interval: Sequence[float] | None) -> str:
+    return "–" if interval is None else f"{points(interval[0])} to {points(interval[1])}"
+
+
+def p_text(p: float | None) -> str:
+    return "–" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def _print_figures(cues: tuple[str, ...], rows: Named) -> None:
+    results = [result for _, result in rows]
+    common = [_common(r.model or r.source for r in results), _common(r.readout for r in results)]
+    title = [common[0], common[1] and f"{common[1]} readout", "calibrated" * all(r.calibrated for r in results)]
+    if any(title):
+        say(", ".join(filter(None, title)), style="bold")
+    if len(cues) == 1:
+        cells = [[name, r.n, percent(r.accuracy), percent_range(r.accuracy_interval)] for name, r in rows]
+        print_fitted(["", "n", "accuracy", "95% interval"], cells)
+    else:
+        # Two biases add up to 100, so the second would only take up room.
+        shown = cues[:1] if len(cues) == 2 else cues
+        cells = [
+            [
+                name if cue == cues[0] else "",
+                *([r.n, percent(r.accuracy)] if cue == cues[0] else ["", ""]),
+                cue if len(shown) > 1 else "",
+                percent(r.bias[cue]),
+                percent_range(r.interval[cue]),
+                percent_range(r.source_interval and r.source_interval[cue]),
+            ]
+            for name, r in rows
+            for cue in shown
+        ]
+        bias = f"{cues[0]} bias" if len(shown) == 1 else "bias"
+        print_fitted(["", "n", "accuracy", "cue", bias, "95% interval", "source interval"], cells)
+    notes = ["Figures are percentages."]
+    if chance := _common(percent(r.chance) for r in results):
+        notes.append(f"Chance accuracy is {chance}.")
+    if any(r.left_out for r in results):
+        count = _common(str(r.left_out) for r in results)
+        notes.append(f"Left out as no conflict: {count or f'up to {max(r.left_out for r in results)}'}.")
+    print_wrapped(" ".join(notes), style="dim")
+
+
+def _common(values: Iterable[str | None]) -> str | None:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _print_extras(cues: tuple[str, ...], rows: Named) -> None:
+    def notable(r: "Result") -> bool:
+        low_mass = any(warning.code == "low_answer_mass" for warning in r.warnings)
+        return bool(r.invalid or r.missing or r.flip_share is not None or low_mass)
+
+    _print_section(
+        ["", "trials", "invalid", "missing", "orders", "flips", "answer mass"],
+        [(name, r) for name, r in rows if notable(r)],
+        lambda r: [
+            r.trials,
+            r.invalid or "–",
+            r.missing or "–",
+            r.orders if r.orders > 1 else "–",
+            percent(r.flip_share),
+            percent(r.answer_mass),
+        ],
+    )
+    _print_section(
+        ["captions", "words", "generic", "single-class", f"non-generic: {cues[0]} bias", "accuracy"],
+        [(name, r) for name, r in rows if r.captions],
+        lambda r: _caption_cells(r, cues[0]),
+    )
+
+
+def _caption_cells(result: "Result", cue: str) -> list[object]:
+    assert result.captions is not None
+    c = result.captions
+    shares = (c.generic, c.single_class, c.bias_without_generic[cue], c.accuracy_without_generic)
+    return ["–" if c.mean_words is None else f"{c.mean_words:.1f}", *map(percent, shares)]
+
+
+def _print_section(header: list[str], rows: Named, cells: Callable[["Result"], list[object]]) -> None:
+    if rows:
+        say()
+        print_fitted(header, [[name, *cells(result)] for name, result in rows])
+
+
+def _print_shifts(cues: tuple[str, ...], rows: Named) -> None:
+    def cells(r: "Result") -> list[object]:
+        if (s := r.shift) is None:
+            return [r.rank or "–", "baseline" if r.rank else "–", "", "", "", ""]
+        accuracy = [points(s.accuracy), points_range(s.accuracy_interval)]
+        if len(cues) == 1:
+            return [r.rank or "–", *accuracy, p_text(s.p_holm), "", ""]
+        return [r.rank or "–", points(s.bias[s.cue]), points_range(s.interval[s.cue]), p_text(s.p_holm), *accuracy]
+
+    tested = f"{cues[0]} bias" if len(cues) > 1 else "accuracy"
+    _print_section(["shift", "rank", tested, "95% interval", "p (Holm)", "accuracy", "95% interval"], rows, cells)
+
+
+def _print_classes(name: str, result: "Result") -> None:
+    cues = result.cues
+    header = [f"{cues[0]} class", "n", "accuracy", *(f"{cue} hits" for cue in cues), f"{cues[0]} bias"]
+    rows = [
+        [label, c.n, percent(c.accuracy), *(f"{round(c.hits[cue], 1):g}" for cue in cues), percent(c.bias[cues[0]])]
+        for label, c in result.classes.items()
+    ]
+    if rows:
+        say()
+        say(name, style="bold")
+        print_fitted(header, rows)

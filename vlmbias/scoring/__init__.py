@@ -1,0 +1,5 @@
+"""Scoring, comparing and exporting stored trials. None of it needs a model."""
+
+from vlmbias.scoring.results import Results
+
+__all__ = ["Results"]
