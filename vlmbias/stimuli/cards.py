@@ -1,0 +1,120 @@
+"""A card: the TOML file that says what a stimulus set is."""
+
+import tomllib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from vlmbias.downloads import Download
+from vlmbias.errors import InputError, first_line, unknown
+from vlmbias.files import shipped
+from vlmbias.stimuli.listing import MAX_LABELS, spelling_key, tidy
+from vlmbias.stimuli.text import read_text
+
+CARD_FILE = "card.toml"
+STANDARD = "cue-conflict"
+"""The known set whose conventions a folder without a card follows."""
+
+
+def _not_blank(text: str) -> str:
+    if not tidy(text):
+        raise ValueError("is blank")
+    return tidy(text)
+
+
+Name = Annotated[str, AfterValidator(_not_blank)]
+
+
+class Card(BaseModel):
+    """Every field is optional: what a card leaves out comes from the files."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    name: Name | None = None
+    description: str | None = None
+    cues: tuple[Name, ...] = ()
+    labels: tuple[Name, ...] = Field((), max_length=MAX_LABELS)
+    phrases: dict[Name, Name] = {}
+    synonyms: dict[Name, tuple[Name, ...]] = {}
+    imagenet: dict[Name, tuple[Annotated[int, Field(ge=0, lt=1000)], ...]] = {}
+    source: str | None = None
+    licence: str | None = Field(None, validation_alias=AliasChoices("licence", "license"))
+    citation: str | None = None
+    labels_from: str | None = None
+    """A known set whose labels, synonyms and ImageNet classes this one shares."""
+    images: str | None = None
+    """A folder, an archive or a manifest, relative to the card, or `hf:ID`. By default, the card's folder."""
+    columns: dict[Name, Name] = {}
+    """The column of each cue that is not named after it."""
+    download: Download | None = None
+    generator: Literal["shapes"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(fields.get("download"), dict):
+            fields = fields | {"download": {"name": fields.get("name")} | fields["download"]}
+        if isinstance(fields.get("labels_from"), str):
+            if "labels" in fields:
+                raise ValueError("give labels or labels_from, not both")
+            fields = known_card(fields["labels_from"]).model_dump(include={"labels", "synonyms", "imagenet"}) | fields
+        return fields
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        for what, names in (("cues", self.cues), ("labels", self.labels)):
+            if (name := repeated(names)) is not None:
+                raise ValueError(f"{what} has {name!r} twice")
+        for what, table, names in (
+            ("cue in [phrases]", self.phrases, self.cues),
+            ("cue in [columns]", self.columns, self.cues),
+            ("label in [synonyms]", self.synonyms, self.labels),
+            ("label in [imagenet]", self.imagenet, self.labels),
+        ):
+            for name in table:
+                if names and name not in names:
+                    raise unknown(what, name, names)
+        return self
+
+
+def repeated(names: Sequence[str]) -> str | None:
+    """The first name that repeats an earlier one, apart from its spelling."""
+    seen = set()
+    for name in names:
+        if spelling_key(name) in seen:
+            return name
+        seen.add(spelling_key(name))
+    return None
+
+
+def read_card(path: Path) -> Card:
+    try:
+        return Card.model_validate(tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {first_line(error)}.") from error
+    except ValidationError as error:
+        raise InputError(f"{path}: {'; '.join(_explain(fault) for fault in error.errors()[:5])}.") from error
+
+
+def _explain(fault: Any) -> str:
+    place = ".".join(str(part) for part in fault["loc"])
+    if fault["type"] == "extra_forbidden":
+        return str(unknown("key", place, Card.model_fields)).rstrip(".")
+    message = "should be a list" if fault["type"] == "tuple_type" else fault["msg"].removeprefix("Value error, ")
+    return (f"{place}: {message}" if place else message).rstrip(".")
+
+
+def known_names() -> list[str]:
+    """The names of the sets whose cards ship with vlmbias."""
+    return sorted(path.stem for path in shipped("stimuli").glob("*.toml"))
+
+
+@cache
+def known_card(name: str) -> Card:
+    """The card of a known set. Nothing is downloaded."""
+    if name not in known_names():
+        raise unknown("stimulus set", name, known_names())
+    return read_card(shipped("stimuli") / f"{name}.toml")

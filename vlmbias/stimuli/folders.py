@@ -1,0 +1,148 @@
+"""Folders whose names hold the labels: `cat1-dog2.png` for a conflict, or `cat/any.png` for one cue."""
+
+import logging
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path, PurePosixPath
+
+from vlmbias.errors import InputError
+from vlmbias.stimuli.cards import STANDARD, Card, known_card
+from vlmbias.stimuli.images import is_clutter, is_image
+from vlmbias.stimuli.listing import Entry, Listing, Problem, refuse_too_many, spelling_key, tidy
+
+logger = logging.getLogger(__name__)
+
+CLASS_CUE = "class"
+
+_OTHER_IMAGES = frozenset({".heic", ".heif", ".svg", ".psd", ".jxl", ".jp2", ".eps", ".dng", ".cr2", ".nef", ".exr"})
+
+
+def find_images(root: Path) -> tuple[dict[str, Path], list[Problem]]:
+    """Every image under a folder by its id, and whatever would otherwise be left out unnoticed."""
+    found, problems, count = {}, [], 0
+
+    def unreadable(error: OSError) -> None:
+        problems.append(Problem(f"the folder can't be read ({error.strerror})", error.filename))
+
+    for folder, folders, files in os.walk(root, followlinks=True, onerror=unreadable):
+        here = Path(folder)
+        above = {path.resolve() for path in (here, *here.parents)} if folders else set()
+        # A link back to a folder above would never end.
+        folders[:] = [name for name in folders if not is_clutter(name) and (here / name).resolve() not in above]
+        refuse_too_many(count := count + len(files), root)
+        prefix = "".join(f"{part}/" for part in here.relative_to(root).parts)
+        for name in files:
+            if is_clutter(name):
+                continue
+            id = unicodedata.normalize("NFC", prefix + name)
+            if not is_image(name):
+                if PurePosixPath(name).suffix.lower() in _OTHER_IMAGES:
+                    problems.append(Problem("this image format is not read; save it as PNG or JPEG", id))
+            elif re.search("[\ud800-\udfff]", id):
+                problems.append(Problem("the name is not UTF-8; rename it", id.encode(errors="replace").decode()))
+            elif id in found:
+                problems.append(Problem("two files have this name, with its accents stored in two ways", id))
+            else:
+                found[id] = here / name
+    return dict(sorted(found.items())), problems
+
+
+def split_name(stem: str, labels: Collection[str] = ()) -> list[tuple[str, str]]:
+    """The label and source of each cue in a name such as `cat1-dog2`, or nothing if it is not such a name.
+
+    `labels` holds the spelling keys of expected labels, which tell where one that ends in a digit stops.
+    """
+    parts = []
+    for source in re.split(r"(?<=[0-9])-", tidy(stem)):
+        bare = source.rstrip("0123456789")
+        ends = range(len(source) - 1, len(bare) - 1, -1)
+        label = next((source[:end] for end in ends if spelling_key(source[:end]) in labels), bare).rstrip("_ -")
+        if not label or bare == source:
+            return []
+        parts.append((label, source))
+    return parts if len(parts) > 1 else []
+
+
+def read_folder(root: Path, card: Card, cues: Sequence[str] | None) -> Listing:
+    images, problems = find_images(root)
+    if not images:
+        raise InputError(f"{root} holds no images{f': {problems[0]}' if problems else ''}.")
+    paths = {id: PurePosixPath(id) for id in images}
+    expected = {spelling_key(name) for name in card.labels or {path.parent.name for path in paths.values()}} - {""}
+    names = {id: split_name(path.stem, expected) for id, path in paths.items()}
+    classes = _classes(paths)
+    conflicts = len(card.cues) > 1 or (not card.cues and _named_as_conflicts(names, classes))
+    if conflicts and any(names.values()):
+        count = len(card.cues) or Counter(len(parts) for parts in names.values() if parts).most_common(1)[0][0]
+        listing = Listing(root, card.cues or _cue_names(root, count, cues, names), problems=problems)
+        form = "-".join(f"<{cue}><number>" for cue in listing.cues)
+        for id, parts in names.items():
+            if len(parts) != count:
+                problems.append(Problem(f"the name is not of the form {form}", id))
+                continue
+            labels, sources = (dict(zip(listing.cues, values, strict=True)) for values in zip(*parts, strict=True))
+            listing.entries.append(Entry(id, images[id], labels, sources))
+        return listing
+    if conflicts or not any(classes.values()):
+        raise InputError(
+            f"{root} doesn't say what its images show ({next(iter(images))}, for one). Name them like cat1-dog2.png, "
+            "put them in a folder for each class, or list them in a manifest and pass that."
+        )
+    if cues and len(cues) > 1:
+        raise InputError(f"{root} has class folders, which give one cue, but --cues names {len(cues)}.")
+    (cue,) = card.cues or cues or (CLASS_CUE,)
+    problems += [Problem("the image is in no class folder", id) for id in images if not classes[id]]
+    entries = [Entry(id, images[id], {cue: classes[id]}) for id in images if classes[id]]
+    return Listing(root, (cue,), entries, problems)
+
+
+def class_folders(root: Path) -> dict[str, list[Path]]:
+    """The images of each class folder, whatever their own names."""
+    listing = read_folder(root, Card(cues=(CLASS_CUE,)), None)
+    if listing.problems:
+        raise InputError(f"{root}: {listing.problems[0]}.")
+    classes: dict[str, list[Path]] = {}
+    for entry in listing.entries:
+        classes.setdefault(entry.labels[CLASS_CUE], []).append(entry.path)
+    return classes
+
+
+def _classes(paths: dict[str, PurePosixPath]) -> dict[str, str]:
+    """The folder that holds each image, or nothing for an image that lies above the others' folders."""
+    depth = Counter(len(path.parts) for path in paths.values()).most_common(1)[0][0]
+    return {id: tidy(path.parts[depth - 2]) if len(path.parts) >= depth > 1 else "" for id, path in paths.items()}
+
+
+def _named_as_conflicts(names: dict[str, list[tuple[str, str]]], classes: dict[str, str]) -> bool:
+    """Names such as `cat/img1-crop2.png` fit the form by accident, and are told by their labels."""
+    named = {id: [spelling_key(label) for label, _ in parts] for id, parts in names.items() if parts}
+    if 2 * len(named) < len(names):
+        return False
+    if len(set(classes.values())) < 2 or any(spelling_key(classes[id]) in labels for id, labels in named.items()):
+        return True
+    first, second = ({labels[place] for labels in named.values()} for place in (0, 1))
+    return len(first | second) > 2 or (len(first) > 1 and first == second)
+
+
+def _cue_names(
+    root: Path, count: int, cues: Sequence[str] | None, names: dict[str, list[tuple[str, str]]]
+) -> tuple[str, ...]:
+    """The names of the cues in the order of the file names' parts."""
+    standard = known_card(STANDARD)
+    usual = standard.cues if count == len(standard.cues) else ()
+    if usual and (not cues or set(cues) <= set(usual)):
+        labels = {spelling_key(label) for parts in names.values() for label, _ in parts}
+        if cues and len(cues) == count and tuple(cues) != usual:
+            if not labels <= set(standard.labels):
+                raise InputError(
+                    f"--cues {','.join(cues)} may rename the parts of the file names in {root} or reorder them. "
+                    "Name the parts in a card.toml there, as `cues = [...]`; --cues then only reorders."
+                )
+            logger.info("The file names are read as %s, as in %s; --cues only reorders.", "-".join(usual), STANDARD)
+        return usual
+    if not cues or len(cues) != count:
+        raise InputError(f"The file names in {root} hold {count} cues. Give {count} names with --cues, in that order.")
+    return tuple(cues)

@@ -1,0 +1,191 @@
+"""From what a user passes as `--stimuli` to a checked set."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from vlmbias.downloads import tree_digest
+from vlmbias.errors import InputError, unknown
+from vlmbias.stimuli.cards import STANDARD, Card, known_card, known_names, repeated
+from vlmbias.stimuli.inspection import inspect_images
+from vlmbias.stimuli.listing import MAX_LABELS, Listing, Problem, spelling_key, tidy
+from vlmbias.stimuli.locating import locate
+from vlmbias.stimuli.sets import Stimulus, StimulusSet
+
+
+@dataclass(frozen=True)
+class Check:
+    """The sound part of a set, what is wrong with the rest, and what is allowed but may mislead."""
+
+    stimuli: StimulusSet
+    problems: tuple[Problem, ...]
+
+    @property
+    def conflicts(self) -> int:
+        return sum(stimulus.is_conflict for stimulus in self.stimuli.stimuli)
+
+    @property
+    def balance(self) -> dict[str, dict[str, int]]:
+        """For each cue, the number of conflict stimuli with each label."""
+        conflicts = [stimulus for stimulus in self.stimuli.stimuli if stimulus.is_conflict]
+        counts = {cue: Counter(stimulus.labels[cue] for stimulus in conflicts) for cue in self.stimuli.cues}
+        return {cue: {label: count[label] for label in self.stimuli.labels} for cue, count in counts.items()}
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        for cue, counts in self.balance.items():
+            rare, common = min(counts, key=counts.__getitem__, default=""), max(counts.values(), default=0)
+            if common > 2 * counts.get(rare, 0):
+                notes.append(
+                    f"The classes of {cue} are uneven, from {counts[rare]} stimuli ({rare}) to {common}. "
+                    "A model's liking for some labels can then pass for a bias, and --calibrate doesn't apply."
+                )
+        copies = defaultdict(list)
+        for stimulus in self.stimuli.stimuli:
+            copies[stimulus.digest].append(stimulus.id)
+        if same := [ids for ids in copies.values() if len(ids) > 1]:
+            notes.append(
+                f"Some files are copies of others ({sum(len(ids) - 1 for ids in same):,}, such as {same[0][1]} of "
+                f"{same[0][0]}). They count as separate stimuli, which makes intervals too narrow."
+            )
+        return notes
+
+
+def load_stimuli(spec: str | Path | StimulusSet, cues: Sequence[str] | None = None) -> StimulusSet:
+    """Read a known set, a folder, an archive, a manifest, a card or `hf:DATASET`, and refuse it if anything is wrong.
+
+    `cues` picks the cues and their order, or names them where the files don't.
+    """
+    if isinstance(spec, StimulusSet):
+        return _only_cues(spec, _cue_list(cues))
+    check = check_stimuli(spec, cues)
+    if check.problems:
+        shown, more = "; ".join(str(problem) for problem in check.problems[:3]), len(check.problems) - 3
+        rest = f" `vlmbias stimuli check` lists these and {more:,} more." if more > 0 else ""
+        raise InputError(f"{spec}: {shown}.{rest}")
+    return check.stimuli
+
+
+def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None) -> Check:
+    """Read a set as `load_stimuli` does, and collect its problems instead of stopping at them."""
+    cues = _cue_list(cues)
+    name, card, listing = locate(spec, cues)
+    labels = _settle_labels(listing, card)
+    digests, faults = inspect_images(listing.root, [entry.path for entry in listing.entries])
+    problems = listing.problems + [Problem(faults[e.path], e.id, e.row) for e in listing.entries if e.path in faults]
+    problems.sort(key=lambda problem: (problem.row or 0, problem.file or ""))
+    stimuli = tuple(
+        Stimulus(e.id, e.path, digests[e.path], e.labels, e.sources, e.columns)
+        for e in listing.entries
+        if e.path in digests and set(e.labels) == set(listing.cues)
+    )
+    card = _with_known_facts(card, labels, stimuli)
+    found = StimulusSet(
+        name=re.sub(r"[^\w.+-]+", "-", tidy(card.name or name)).strip(".-")[:60] or "stimuli",
+        cues=listing.cues,
+        labels=labels,
+        stimuli=stimuli,
+        phrases=card.phrases,
+        synonyms={label: card.synonyms[label] for label in labels if label in card.synonyms},
+        imagenet={label: card.imagenet[label] for label in labels if label in card.imagenet},
+        source=card.source,
+        licence=card.licence,
+        citation=card.citation,
+    )
+    found = _only_cues(found, cues)
+    if not problems:
+        problems = [Problem(message) for message in _unmeasurable(found)]
+    return Check(found, tuple(problems))
+
+
+def _cue_list(cues: Sequence[str] | None) -> tuple[str, ...] | None:
+    if cues is None:
+        return None
+    names = tuple(tidy(cue) for cue in (cues.split(",") if isinstance(cues, str) else cues))
+    if not all(names) or repeated(names):
+        raise InputError(f"--cues needs different names with commas between them, not {','.join(names)!r}.")
+    return names or None
+
+
+def _only_cues(found: StimulusSet, cues: Sequence[str] | None) -> StimulusSet:
+    if not cues:
+        return found
+    names = {spelling_key(cue): cue for cue in found.cues}
+    for cue in cues:
+        if spelling_key(cue) not in names:
+            raise unknown(f"cue of {found.name}:", cue, found.cues)
+    kept = tuple(names[spelling_key(cue)] for cue in cues)
+    if kept == found.cues:
+        return found
+    stimuli = tuple(
+        replace(
+            s,
+            labels={cue: s.labels[cue] for cue in kept},
+            sources={cue: s.sources[cue] for cue in kept if cue in s.sources},
+            columns={**s.columns, **{cue: label for cue, label in s.labels.items() if cue not in kept}},
+        )
+        for s in found.stimuli
+    )
+    return replace(found, cues=kept, stimuli=stimuli)
+
+
+def _settle_labels(listing: Listing, card: Card) -> tuple[str, ...]:
+    """Give each label one spelling throughout the listing, and return the labels in option order."""
+    counts = Counter(label for entry in listing.entries for label in entry.labels.values())
+    keys = {label: spelling_key(label) for label in counts}
+    declared = card.labels or listing.labels
+    standard = known_card(STANDARD).labels
+    if not declared and set(keys.values()) <= set(standard):
+        declared = tuple(label for label in standard if label in keys.values())
+    if not declared:
+        # The commonest spelling wins, and on a tie the one in lower case.
+        ranked = sorted(counts, key=lambda label: (counts[label], label))
+        declared = tuple(sorted({keys[label]: label for label in ranked}.values(), key=spelling_key))
+    if len(declared) > MAX_LABELS:
+        raise InputError(
+            f"The set has {len(declared):,} labels, and the limit is {MAX_LABELS:,}. "
+            f"Are {', '.join(listing.cues)} really its cues? --cues picks others."
+        )
+    spellings = {spelling_key(label): label for label in declared}
+    faults = {
+        label: str(unknown("label", label, declared)).partition(" Known: ")[0].rstrip(".")
+        for label in counts
+        if keys[label] not in spellings
+    }
+    for entry in listing.entries:
+        listing.problems += [
+            Problem(f"{cue} is not among the set's labels. {faults[label]}", entry.id, entry.row)
+            for cue, label in entry.labels.items()
+            if label in faults
+        ]
+        entry.labels = {cue: spellings[keys[label]] for cue, label in entry.labels.items() if label not in faults}
+    return declared
+
+
+def _with_known_facts(card: Card, labels: Sequence[str], stimuli: Sequence[Stimulus]) -> Card:
+    """Add the synonyms and ImageNet classes of the standard labels, and the credit of an exact copy of a known set."""
+    standard = known_card(STANDARD)
+    if not set(labels) <= set(standard.labels):
+        return card
+    facts: dict[str, object] = {
+        "synonyms": standard.synonyms | card.synonyms,
+        "imagenet": standard.imagenet | card.imagenet,
+    }
+    digest = tree_digest({stimulus.id: stimulus.digest for stimulus in stimuli})
+    for known in map(known_card, known_names()):
+        if known.download and known.download.digest == digest:
+            facts |= known.model_dump(include={"source", "licence", "citation"})
+    return card.model_copy(update=facts)
+
+
+def _unmeasurable(found: StimulusSet) -> list[str]:
+    if not found.stimuli:
+        return ["the set has no stimuli"]
+    if len(found.labels) < 2:
+        return [f"the only label is {found.labels[0]!r}, so there is nothing to choose; list the options in a card"]
+    if not any(stimulus.is_conflict for stimulus in found.stimuli):
+        return [f"no stimulus has a different label for each of {', '.join(found.cues)}, so there is no conflict"]
+    return []
