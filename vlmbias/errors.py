@@ -46,3 +46,9 @@ def import_extra(name: str) -> ModuleType:
         raise InputError(
             f'This needs {name}. Install it with `pip install {name}`, or `pip install ".[{name}]"` in a clone.'
         ) from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for this on CUDA, but only a message on the CPU and on MPS."""
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text

@@ -61,7 +61,9 @@ class RunFolder:
         try:
             return pq.read_table(file, page_checksum_verification=True).to_pandas()
         except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
-            raise InputError(f"{file} is missing or damaged. Run `measure` on this folder to write it again.") from error
+            raise InputError(
+                f"{file} is missing or damaged. Run `measure` on this folder to write it again."
+            ) from error
 
     def check_fits(self, wanted: RunRecord) -> None:
         """Refuse a folder that holds another observer's run, other stimuli, or somebody's other files."""

@@ -1,0 +1,57 @@
+"""A condition, and the key under which its trials are kept."""
+
+from dataclasses import dataclass
+
+from vlmbias.errors import InputError, at_least
+from vlmbias.files import content_key
+from vlmbias.prompts import Prompt
+from vlmbias.readouts import Ask, Readout
+from vlmbias.runs.records import ConditionRecord
+from vlmbias.stimuli import Perturbation
+
+
+@dataclass(frozen=True)
+class Condition:
+    """How the stimuli are shown and asked about. It gives one row of results."""
+
+    prompt: Prompt
+    perturbation: Perturbation | None = None
+    orders: int = 1
+    repeats: int = 1
+
+    def describe(self, readout: Readout, seed: int) -> ConditionRecord:
+        """Check it against the readout, and key it by all that its trials depend on."""
+        self._check(readout)
+        wording = self.prompt.wording(readout.name)
+        orders = tuple(i * len(readout.labels) // self.orders for i in range(self.orders))
+        spec = self.perturbation.spec if self.perturbation else None
+        is_random = readout.samples or (self.perturbation is not None and self.perturbation.random)
+        content = {
+            "readout": readout.name,
+            "wording": wording.model_dump(mode="json", exclude_defaults=True),
+            "settings": readout.settings(),
+            "perturbation": spec,
+            "seed": seed if is_random else None,
+        }
+        counts = [f"{name}={n}" for name, n in (("orders", self.orders), ("repeats", self.repeats)) if n > 1]
+        heat = f"temperature={readout.options.temperature:g}" if readout.samples else None
+        return ConditionRecord.model_validate(
+            {
+                "name": "+".join(filter(None, [self.prompt.name, spec, heat, *counts])),
+                "key": content_key(content)[:16],
+                "prompt": self.prompt.name,
+                "orders": orders,
+                "repeats": self.repeats,
+                "rendered": [readout.render(Ask(wording, order)) for order in orders],
+                **content,
+            }
+        )
+
+    def _check(self, readout: Readout) -> None:
+        at_least(1, orders=self.orders, repeats=self.repeats)
+        if self.orders > 1 and not readout.lists_options:
+            raise InputError(f"The {readout.name} readout lists no options, so --orders has nothing to rotate.")
+        if self.orders > len(readout.labels):
+            raise InputError(f"--orders is {self.orders}, but {len(readout.labels)} options have no more rotations.")
+        if self.repeats > 1 and not readout.samples:
+            raise InputError("--repeats would give the same answer each time. Use it with a --temperature above 0.")

@@ -1,0 +1,192 @@
+"""One observer, one readout, one stimulus set, and the run folder that keeps their trials."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+from vlmbias import __version__
+from vlmbias.experiment.conditions import Condition
+from vlmbias.experiment.progress import show_progress
+from vlmbias.experiment.schedule import Job, Runner, missing_jobs
+from vlmbias.observers.opening import open_observer, split_prefix
+from vlmbias.observers.protocols import Observer
+from vlmbias.options import ModelOptions, split_options
+from vlmbias.prompts import Prompt, resolve_prompts
+from vlmbias.readouts import choose_readout
+from vlmbias.readouts.letter import Letter
+from vlmbias.runs.folder import RunFolder
+from vlmbias.runs.records import ConditionRecord, RunRecord, StimuliRecord
+from vlmbias.stimuli import Stimulus, StimulusSet, load_stimuli, read_image
+from vlmbias.trials import Block
+
+log = logging.getLogger(__name__)
+
+_LEAD_IN_STIMULI = 3
+_LIBRARIES = ("torch", "transformers", "pillow", "timm", "open_clip_torch", "sentence-transformers", "vllm")
+
+
+class Experiment:
+    """Runs conditions on stimuli, computing only the trials that its folder lacks.
+
+    Creating it checks the call. Nothing is loaded or written until `run` has work to do. `options` are the fields of
+    `ModelOptions` and `ReadoutOptions`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        stimuli: str | Path | StimulusSet,
+        *,
+        readout: str | None = None,
+        cues: Sequence[str] | None = None,
+        out: str | Path | None = None,
+        seed: int = 0,
+        progress: bool = True,
+        **options: Any,
+    ) -> None:
+        model_options, readout_options = split_options(options)
+        model = os.fspath(model) if isinstance(model, os.PathLike) else model
+        self.seed = seed
+        self.progress = progress
+        self.stimuli = load_stimuli(stimuli, cues)
+        self.folder = RunFolder(out or default_folder(model, self.stimuli.name))
+        self.observer = open_observer(model, self._as_begun(model, model_options))
+        self.readout = choose_readout(readout, self.observer, self.stimuli, readout_options)
+        self.computed = 0
+        """How many trials it has computed, leaving out those that the folder had."""
+        self._owns_observer = self.observer is not model
+        self._batch_size = model_options.batch_size
+        self._runner: Runner | None = None
+        self._is_open = False
+        self._record = RunRecord(
+            observer=self.observer.record, stimuli=_describe(self.stimuli, stimuli), seed=seed, versions=_versions()
+        )
+        self.folder.check_fits(self._record)
+        if self._lacks_lead_in() and self.folder.exists:
+            self._use_lead_in(self.folder.record.answer_prefix)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._owns_observer:
+            self.observer.close()
+
+    def prompts(self, prompts: Iterable[str | Prompt] = (), sets: Iterable[str | Path] = ()) -> list[Prompt]:
+        """Resolve names, texts and files, with this set's cues among the names."""
+        return resolve_prompts(prompts, sets, {cue: self.stimuli.phrase(cue) for cue in self.stimuli.cues})
+
+    def pending(self, conditions: Sequence[Condition], stimuli: Sequence[Stimulus]) -> int:
+        """How many trials `run` would compute. It checks the conditions, and loads and writes nothing."""
+        return sum(job.trials for job in self._jobs(conditions, self._describe(conditions), stimuli))
+
+    def run(self, conditions: Sequence[Condition], stimuli: Sequence[Stimulus]) -> list[Block]:
+        """The trials of each condition on these stimuli. What is computed is saved batch by batch."""
+        records = self._describe(conditions)
+        if not self._is_open:
+            self._open()
+            records = self._describe(conditions)
+        ids = [stimulus.id for stimulus in stimuli]
+        jobs = self._jobs(conditions, records, stimuli)
+        runner = self._load() if jobs else None
+        records = self.folder.plan(records, ids)
+        if runner:
+            with show_progress(sum(job.trials for job in jobs), enabled=self.progress) as advance:
+                for job in jobs:
+                    for trials in runner.batches(job):
+                        self.folder.append(trials)
+                        self.computed += len(trials)
+                        advance(len(trials))
+        return self.folder.blocks_of(records, ids)
+
+    def _describe(self, conditions: Sequence[Condition]) -> list[ConditionRecord]:
+        return [condition.describe(self.readout, self.seed) for condition in conditions]
+
+    def _jobs(
+        self, conditions: Sequence[Condition], records: Sequence[ConditionRecord], stimuli: Sequence[Stimulus]
+    ) -> list[Job]:
+        return missing_jobs(zip(conditions, records, strict=True), stimuli, self.folder.done())
+
+    def _load(self) -> Runner:
+        if self._runner is None:
+            self.readout.load()
+            batch_size = self._batch_size or self.observer.batch_size(self.readout.needs)
+            self._runner = Runner(self.readout, batch_size, self.seed)
+        return self._runner
+
+    def _open(self) -> None:
+        # A model that fails to load must leave no folder behind, or that folder would refuse the mended call.
+        if not self.folder.exists or self._lacks_lead_in():
+            self._load()
+        if isinstance(self.readout, Letter) and self._lacks_lead_in():
+            has_conflicts = any(stimulus.is_conflict for stimulus in self.stimuli.stimuli)
+            probes = self.stimuli.sample(_LEAD_IN_STIMULI if has_conflicts else None)[:_LEAD_IN_STIMULI]
+            self._record.answer_prefix = self.readout.find_lead_in([read_image(s.path) for s in probes])
+            if self._record.answer_prefix:
+                log.info("The letter is read after the lead-in %r.", self._record.answer_prefix)
+        table = self.stimuli.table().assign(digest=[stimulus.digest for stimulus in self.stimuli.stimuli])
+        held = self.folder.open(self._record, table)
+        if self._lacks_lead_in():
+            self._use_lead_in(held.answer_prefix)
+        self._is_open = True
+
+    def _lacks_lead_in(self) -> bool:
+        return isinstance(self.readout, Letter) and self.readout.lead_in is None
+
+    def _use_lead_in(self, lead_in: str | None) -> None:
+        if isinstance(self.readout, Letter):
+            self.readout.lead_in = lead_in
+
+    def _as_begun(self, model: Any, options: ModelOptions) -> ModelOptions:
+        """A resumed run keeps its revision and dtype, even if the Hub or the machine has changed since."""
+        if not self.folder.exists or not isinstance(model, str):
+            return options
+        held = self.folder.record.observer
+        kept: dict[str, Any] = {}
+        if options.dtype == "auto" and held.dtype:
+            kept["dtype"] = held.dtype
+        is_same_model = split_prefix(held.model)[1] == split_prefix(model)[1]
+        if options.revision is None and is_same_model and re.fullmatch("[0-9a-f]{40}", held.revision or ""):
+            kept["revision"] = held.revision
+        return replace(options, **kept)
+
+
+def default_folder(model: Any, stimuli_name: str) -> Path:
+    """`runs/<model>/<stimuli>`."""
+    if isinstance(model, Observer):
+        model = model.record.model.replace(":", "-")
+    elif not isinstance(model, str):
+        network = model[0] if isinstance(model, tuple) and model else model
+        model = getattr(network, "name_or_path", None) or type(network).__name__
+    prefix, name = split_prefix(model)
+    if prefix != "open_clip" or Path(name).exists():
+        name = Path(name).expanduser().resolve().name if Path(name).is_dir() else Path(name).name
+    parts = f"{prefix}-{name}" if prefix else name, stimuli_name
+    return Path("runs", *(re.sub(r"[^\w.@+-]+", "-", part).strip("-.") or "unnamed" for part in parts))
+
+
+def _describe(stimuli: StimulusSet, spec: str | Path | StimulusSet) -> StimuliRecord:
+    location = None if isinstance(spec, StimulusSet) else str(Path(spec).resolve() if Path(spec).exists() else spec)
+    return StimuliRecord(
+        name=stimuli.name,
+        digest=stimuli.digest,
+        cues=stimuli.cues,
+        labels=stimuli.labels,
+        count=len(stimuli.stimuli),
+        location=location,
+        source=stimuli.source,
+        licence=stimuli.licence,
+        citation=stimuli.citation,
+    )
+
+
+def _versions() -> dict[str, str]:
+    versions = {"vlmbias": __version__}
+    for name in _LIBRARIES:
+        versions.update((name, found.version) for found in metadata.distributions(name=name))
+    return versions

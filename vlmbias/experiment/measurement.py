@@ -1,0 +1,93 @@
+"""`measure`: a model's bias under each prompt and perturbation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from vlmbias.errors import InputError, unknown
+from vlmbias.experiment.conditions import Condition
+from vlmbias.experiment.experiment import Experiment
+from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
+from vlmbias.prompts import Prompt
+from vlmbias.scoring import Results
+from vlmbias.stimuli import StimulusSet, parse_perturbations
+
+T = TypeVar("T")
+
+
+def measure(
+    model: Any = DEFAULT_MODEL,
+    stimuli: str | Path | StimulusSet = DEFAULT_STIMULI,
+    *,
+    prompt: str | Prompt | Sequence[str | Prompt] = (),
+    prompts: str | Path | Sequence[str | Path] = (),
+    readout: str | None = None,
+    limit: int | None = None,
+    orders: int = 1,
+    repeats: int = 1,
+    perturb: str | Sequence[str] = (),
+    cues: Sequence[str] | None = None,
+    calibrate: bool = False,
+    by: str | None = None,
+    baseline: str | None = None,
+    seed: int = 0,
+    out: str | Path | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Results:
+    """Show a model the stimuli, save its trials in a run folder, and return a result for each condition.
+
+    `model` is a Hub id, a folder, a name with a back end's prefix, a loaded `(model, processor)` pair or an
+    `Observer`. The other arguments are the flags of `vlmbias measure`, and `options` are the fields of
+    `ModelOptions` and `ReadoutOptions`. Trials that the folder already has are not computed again.
+    """
+    with Experiment(
+        model, stimuli, readout=readout, cues=cues, out=out, seed=seed, progress=progress, **options
+    ) as experiment:
+        conditions = measured_conditions(
+            experiment,
+            prompt=prompt,
+            prompts=prompts,
+            orders=orders,
+            repeats=repeats,
+            perturb=perturb,
+            baseline=baseline,
+        )
+        if calibrate and experiment.readout.needs == "generate":
+            raise InputError(
+                f"--calibrate needs a score for each label, which {experiment.readout.name} does not give."
+            )
+        if by is not None:
+            _check_grouping(by, experiment.stimuli)
+        blocks = experiment.run(conditions, experiment.stimuli.sample(limit, seed))
+    return Results.of(blocks, calibrate=calibrate, by=by, baseline=baseline)
+
+
+def measured_conditions(
+    experiment: Experiment,
+    *,
+    prompt: str | Prompt | Sequence[str | Prompt] = (),
+    prompts: str | Path | Sequence[str | Path] = (),
+    orders: int = 1,
+    repeats: int = 1,
+    perturb: str | Sequence[str] = (),
+    baseline: str | None = None,
+) -> list[Condition]:
+    """Every prompt under every perturbation. The baseline is added if it is not among the prompts."""
+    chosen = experiment.prompts(_several(prompt), _several(prompts))
+    if baseline is not None and baseline not in {each.name for each in chosen}:
+        chosen = experiment.prompts([baseline, *chosen])
+    perturbations = [*dict.fromkeys(parse_perturbations(_several(perturb)))] or [None]
+    return [Condition(each, perturbation, orders, repeats) for each in chosen for perturbation in perturbations]
+
+
+def _several(value: T | Sequence[T]) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _check_grouping(by: str, stimuli: StimulusSet) -> None:
+    columns = {name for stimulus in stimuli.stimuli for name in stimulus.columns}
+    sources = {f"{cue}_source" for stimulus in stimuli.stimuli for cue in stimulus.sources}
+    known = [*stimuli.cues, *sorted(columns | sources)]
+    if by not in known:
+        raise unknown("column for --by:", by, known)

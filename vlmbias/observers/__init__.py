@@ -1,0 +1,1 @@
+"""Observers: one module for each back end, behind the protocols in `protocols`."""

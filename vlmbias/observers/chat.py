@@ -1,0 +1,160 @@
+"""How a VLM's processor writes a question, and which tokens spell an answer. Shared by transformers and vLLM."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from PIL.Image import Image
+
+from vlmbias.errors import InputError, first_line
+from vlmbias.files import content_key
+from vlmbias.observers.protocols import Question
+
+_LABEL_ENDS = (".", ",", "\n")
+# A processor's switch for tiling, and the setting that gives the size of one tile.
+_TILING_SWITCHES = {"do_image_splitting": "max_image_size", "crop_to_patches": "size"}
+
+
+class ChatFormat:
+    """One turn with the image first, then the start of the model's reply."""
+
+    def __init__(self, processor: Any, *, tiling: bool = False, is_encoder_decoder: bool = False) -> None:
+        self.processor = processor
+        self.tokenizer = processor.tokenizer
+        self.has_template = bool(getattr(processor, "chat_template", None))
+        self._is_encoder_decoder = is_encoder_decoder
+        self._tile = None if tiling else _find_tile(processor)
+        self._prompts: dict[str, str] = {}
+        self._paths: dict[Question, list[list[tuple[int, ...]]]] = {}
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """For the run's record. The revision pins the processor's other settings."""
+        tiling = f"off up to {self._tile[1]} px" if self._tile else "the processor's default"
+        template = getattr(self.processor, "chat_template", None)
+        return {"tiling": tiling, "chat_template": content_key(template)[:12] if template else None}
+
+    def image_options(self, image: Image) -> dict[str, bool]:
+        """The processor's arguments for this image: no tiling, if it fits one tile."""
+        return {self._tile[0]: False} if self._tile and max(image.size) <= self._tile[1] else {}
+
+    def prompt(self, text: str) -> str:
+        """What the processor is given: everything up to where the reply begins."""
+        if text not in self._prompts:
+            self._prompts[text] = self._apply_template(text) if self.has_template else text
+        return self._prompts[text]
+
+    def adds_special_tokens(self, prompt: str) -> bool:
+        """Whether the tokenizer may add its start token, which some templates have written already."""
+        start = self.tokenizer.bos_token
+        return not (self.has_template and start and prompt.startswith(start))
+
+    def render(self, question: Question) -> str:
+        for text in (question.text, question.opening, *question.choices):
+            if token := next((token for token in self._reserved if token in text), None):
+                raise InputError(f"{text[:60]!r} holds {token}, which this model would not read as text. Remove it.")
+        return self.prompt(question.text) + self._opening(question)
+
+    def opening_tokens(self, question: Question) -> tuple[int, ...]:
+        """The tokens of the filled-in reply, which follow those of `prompt`."""
+        return self._tokens_after(self._context(question), self._opening(question))
+
+    def letter_tokens(self, letter: str) -> list[int]:
+        """The single tokens that spell a letter, with or without a space before it."""
+        spellings = {
+            self._vocabulary.get(letter),
+            *(ids[0] for text in (letter, f" {letter}") if len(ids := self._tokens_after("Answer:", text)) == 1),
+        } - {None, self.tokenizer.unk_token_id}
+        if not spellings:
+            raise InputError(f"This model has no token for the letter {letter}. Use --readout label.")
+        return sorted(spellings)
+
+    def label_paths(self, question: Question) -> list[list[tuple[int, ...]]]:
+        """For each label, the token sequences after the opening whose probabilities add up to its own.
+
+        That is one sequence, unless the label starts another ("car", "car wheel"): then it has to end as well.
+        """
+        if question not in self._paths:
+            context = self._context(question) + self._opening(question)
+            space = " " if question.opening and not context[-1].isspace() else self._space_after(context)
+            paths = [self._tokens_after(context, space + label) for label in question.choices]
+            self._check_distinct(question.choices, paths)
+            starts = {path[:length] for path in paths for length in range(1, len(path))}
+            taken = starts | set(paths)
+            self._paths[question] = [
+                [longer for end in self._end_tokens if (longer := (*path, end)) not in taken]
+                if path in starts
+                else [path]
+                for path in paths
+            ]
+        return self._paths[question]
+
+    def _apply_template(self, text: str) -> str:
+        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}
+        try:
+            return self.processor.apply_chat_template(
+                [turn], add_generation_prompt=True, tokenize=False, enable_thinking=False
+            )
+        except Exception as error:
+            raise InputError(f"The model's chat template fails on an image and a text: {first_line(error)}") from error
+
+    def _context(self, question: Question) -> str:
+        """The text that the reply's first token follows."""
+        if self._is_encoder_decoder:
+            return ""
+        # PaliGemma's processor ends the prompt with a line break.
+        ends_line = not self.has_template and "PaliGemma" in type(self.processor).__name__
+        return self.prompt(question.text) + ("\n" if ends_line else "")
+
+    def _opening(self, question: Question) -> str:
+        opening = question.opening
+        return self._space_after(self._context(question)) + opening if opening[:1].isalnum() else opening
+
+    def _space_after(self, context: str) -> str:
+        """A word after `Assistant:` takes a space, and one after a line break or a control token does not."""
+        return "" if not context or context[-1].isspace() or context.endswith(self._reserved) else " "
+
+    def _tokens_after(self, context: str, text: str) -> tuple[int, ...]:
+        """Tokenize in context, since many tokenizers spell the start of a text differently."""
+        if not text:
+            return ()
+        for lead in (context[-40:], "a", ""):
+            before, both = (self.tokenizer.encode(t, add_special_tokens=False) for t in (lead, lead + text))
+            if both[: len(before)] == before and len(both) > len(before):
+                return tuple(both[len(before) :])
+        return ()
+
+    def _check_distinct(self, labels: Sequence[str], paths: Sequence[tuple[int, ...]]) -> None:
+        seen: dict[tuple[int, ...], str] = {}
+        for label, path in zip(labels, paths, strict=True):
+            if not path or self.tokenizer.unk_token_id in path:
+                raise InputError(f"This model's tokenizer cannot spell the label {label!r}.")
+            if seen.setdefault(path, label) != label:
+                raise InputError(f"This model's tokenizer cannot tell the labels {seen[path]!r} and {label!r} apart.")
+
+    @cached_property
+    def _vocabulary(self) -> dict[str, int]:
+        return self.tokenizer.get_vocab()
+
+    @cached_property
+    def _end_tokens(self) -> list[int]:
+        marks = (self._tokens_after("a", mark) for mark in _LABEL_ENDS)
+        ends = {ids[0] for ids in marks if len(ids) == 1} | {self.tokenizer.eos_token_id}
+        return sorted(ends - {None, self.tokenizer.unk_token_id})
+
+    @cached_property
+    def _reserved(self) -> tuple[str, ...]:
+        """Texts that the tokenizer or the processor would turn into control tokens."""
+        added = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
+        media = [getattr(self.processor, f"{kind}_token", None) for kind in ("image", "video", "audio", "boi")]
+        return tuple({str(token) for token in (*self.tokenizer.all_special_tokens, *added, *media) if token})
+
+
+def _find_tile(processor: Any) -> tuple[str, int] | None:
+    """The processor's switch for tiling, and the longest side that fits one tile."""
+    settings = getattr(processor, "image_processor", None)
+    for switch, size_name in _TILING_SWITCHES.items():
+        size = getattr(settings, size_name, None)
+        if hasattr(settings, switch) and size and (side := size.get("longest_edge") or size.get("height")):
+            return switch, side
+    return None

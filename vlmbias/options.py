@@ -1,0 +1,91 @@
+"""Options for models and readouts. Each field is a flag of the command line and a keyword of the Python API."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, get_args
+
+from vlmbias.errors import at_least, unknown
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
+DEFAULT_STIMULI = "cue-conflict"
+
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """How a model is loaded and run."""
+
+    revision: str | None = None
+    """A branch, tag or commit on the Hub. A resumed run keeps the one it began with."""
+    dtype: Dtype = "auto"
+    """auto takes the fastest that is safe on the device. A resumed run keeps the one it began with."""
+    device: str = "auto"
+    """cpu, mps, cuda or cuda:N. auto takes the best there is, and spreads a VLM over several GPUs."""
+    device_map: str | None = None
+    """An accelerate device map for a large VLM: auto, balanced, balanced_low_0 or sequential."""
+    quantize: str | None = None
+    """4bit or 8bit, with bitsandbytes. With vllm:, also any of its own methods, such as fp8."""
+    batch_size: int | None = None
+    """Images at a time. By default it suits the device, and it is halved when memory runs out."""
+    tiling: bool = False
+    """Let the processor enlarge an image that fits one tile and cut it into many, as some do by default."""
+    plain: bool = False
+    """Run the whole model for every image and prompt, with no reuse and no feature cache."""
+    trust_remote_code: bool = False
+    """Run the code that comes with the model."""
+    base_url: str | None = None
+    """The address of the endpoint for openai: models. The key is read from OPENAI_API_KEY."""
+    concurrency: int = 8
+    """Requests in flight to an endpoint."""
+    tensor_parallel: int = 1
+    """GPUs that share one vllm: engine."""
+    engine_option: list[str] = field(default_factory=list)
+    """KEY=VALUE for the vllm: engine or an endpoint's requests, the value in JSON or plain text. Repeatable."""
+    workers: int = 1
+    """Copies of the model that share the stimuli, through Ray."""
+    ray_address: str | None = None
+    """A running Ray cluster to put the workers on."""
+
+    def __post_init__(self) -> None:
+        at_least(
+            1,
+            batch_size=self.batch_size,
+            concurrency=self.concurrency,
+            tensor_parallel=self.tensor_parallel,
+            workers=self.workers,
+        )
+        if self.dtype not in get_args(Dtype):
+            raise unknown("dtype", self.dtype, get_args(Dtype))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadoutOptions:
+    """How a model's output becomes a label."""
+
+    answer_prefix: str | None = None
+    """letter: what the model says before its letter. By default it is found from a few stimuli."""
+    temperature: float | None = None
+    """text, caption: sample at this temperature. The default is greedy decoding."""
+    max_tokens: int | None = None
+    """text, caption: the longest reply."""
+    embedder: str | None = None
+    """caption: the sentence-transformers model that finds the nearest label. The default is llmrails/ember-v1."""
+    judge: str | None = None
+    """caption: a chat model, local or openai:NAME, that lists the classes mentioned. The default matches synonyms."""
+    judge_base_url: str | None = None
+    """caption: the address of an openai: judge."""
+
+    def __post_init__(self) -> None:
+        at_least(0, temperature=self.temperature)
+        at_least(1, max_tokens=self.max_tokens)
+
+
+def split_options(options: dict[str, Any]) -> tuple[ModelOptions, ReadoutOptions]:
+    """Sort keyword arguments into the two kinds."""
+    for_model, for_readout = ([f.name for f in fields(kind)] for kind in (ModelOptions, ReadoutOptions))
+    for name in options.keys() - {*for_model, *for_readout}:
+        raise unknown("option", name, for_model + for_readout)
+    return (
+        ModelOptions(**{name: options[name] for name in for_model if name in options}),
+        ReadoutOptions(**{name: options[name] for name in for_readout if name in options}),
+    )

@@ -1,0 +1,76 @@
+"""The letter readout: the probability of each option's letter where the model gives its answer."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from PIL.Image import Image
+
+from vlmbias.errors import InputError, VlmbiasError
+from vlmbias.observers.protocols import Observer, Question, Scores
+from vlmbias.options import ReadoutOptions
+from vlmbias.prompts import LETTERS, NEUTRAL, named_prompts, rotated
+from vlmbias.readouts.base import Answer, Ask, Readout
+from vlmbias.stimuli.sets import StimulusSet
+
+_LONGEST_LEAD_IN = 12  # tokens
+_ENOUGH_MASS = 0.9
+
+
+class Letter(Readout):
+    name = "letter"
+    needs = "score_letters"
+    lists_options = True
+    takes = ("answer_prefix",)
+
+    def __init__(self, observer: Observer, stimuli: StimulusSet, options: ReadoutOptions) -> None:
+        super().__init__(observer, stimuli, options)
+        if options.answer_prefix and not observer.takes_opening:
+            raise InputError(f"The reply of {observer.record.model} cannot be opened for it, so drop --answer-prefix.")
+        self.letters = tuple(LETTERS[: len(self.labels)])
+        self.lead_in = options.answer_prefix if observer.takes_opening else ""
+        """What is filled in before the letter. None until it is known."""
+
+    def settings(self) -> dict[str, Any]:
+        return {"answer_prefix": self.lead_in}
+
+    def render(self, ask: Ask) -> str:
+        return self.observer.render(self._question(ask))
+
+    def read(self, images: Sequence[Image], asks: Sequence[Ask]) -> list[list[Answer | None]]:
+        rows = self.observer.score_letters(images, [self._question(ask) for ask in asks])
+        return [[self._answer(scores, ask) for scores, ask in zip(row, asks, strict=True)] for row in rows]
+
+    def find_lead_in(self, images: Sequence[Image]) -> str:
+        """What the model says before its letter under the neutral prompt, such as ` Answer:`.
+
+        The candidates come from its own greedy replies, and the one that leaves the letters most probability wins.
+        """
+        question = replace(self._question(Ask(named_prompts({})[NEUTRAL].wording(self.name))), opening="")
+        candidates = [""]
+        if "generate" in self.observer.abilities:
+            letter = re.compile(rf"(?<![\w'’])[{''.join(self.letters)}](?![\w'’]| [a-z])")
+            for (reply,) in self.observer.generate(images, [replace(question, max_tokens=_LONGEST_LEAD_IN)]):
+                if found := letter.search(reply or ""):
+                    lead_in = reply[: found.start()]
+                    # Most tokenizers join the space to the letter, but some give it a token of its own.
+                    candidates += [lead_in.rstrip(" "), lead_in]
+            # Decoding may drop such a space at the start. And a model that named no letter may do so when led.
+            candidates += [" ", "Answer:", "Answer: "]
+        candidates = list(dict.fromkeys(candidates))
+        if len(candidates) == 1:
+            return ""
+        rows = self.observer.score_letters(images, [replace(question, opening=c) for c in candidates])
+        if any(scores is None for row in rows for scores in row):
+            raise VlmbiasError("The model failed to answer while its lead-in was sought. Try again.")
+        mass = np.mean([[np.nansum(np.exp(scores.logp)) for scores in row] for row in rows], axis=0)
+        # The model's own words come first, so they win over ours when both do well.
+        return candidates[int(np.argmax(mass >= _ENOUGH_MASS * mass.max()))]
+
+    def _question(self, ask: Ask) -> Question:
+        return Question(ask.wording.with_options(rotated(self.labels, ask.order)), self.lead_in or "", self.letters)
+
+    def _answer(self, scores: Scores | None, ask: Ask) -> Answer | None:
+        return None if scores is None else self.answer_from(np.roll(scores.logp, ask.order), scores.response)
