@@ -237,9 +237,10 @@ def _gemma4():
     return config, processor
 
 
-def _tiled(config_class, image_processor_class, tokenizer):
+def _tiled(config_class, image_processor_class, tokenizer, patch=PATCH):
     config = config_class(
-        vision_config={**TOWER},
+        vision_config={**TOWER, "patch_size": patch},
+        scale_factor=2 * PATCH // patch,
         text_config=_decoder("llama", tokenizer),
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         pad_token_id=tokenizer.pad_token_id,
@@ -255,7 +256,8 @@ def _idefics3():
 
 def _smolvlm():
     tokenizer = vocabularies.idefics("<|im_start|>", "<|im_end|>", adds_start=False)
-    config, images = _tiled(hf.SmolVLMConfig, hf.SmolVLMImageProcessor, tokenizer)
+    # Transformers 5.20 needs the number of image tokens to be a multiple of the patch size.
+    config, images = _tiled(hf.SmolVLMConfig, hf.SmolVLMImageProcessor, tokenizer, patch=PATCHES // 4)
     return config, hf.SmolVLMProcessor(
         images, tokenizer, hf.SmolVLMVideoProcessor(), image_seq_len=PATCHES // 4, chat_template=templates.SMOLVLM
     )
@@ -331,7 +333,7 @@ def build(family, folder):
         torch.manual_seed(0)
         model = hf.AutoModelForImageTextToText.from_config(config)
         torch.manual_seed(0)
-        randomize(model, processor.tokenizer, torch.tensor(config.text_config.eos_token_id).flatten().tolist())
+        randomize(model, processor)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return Path(folder)
