@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vlmbias.analysis.captions import mention_counts
 from vlmbias.analysis.hits import cue_codes, is_conflict, label_codes
 from vlmbias.analysis.intervals import wilson
 from vlmbias.analysis.result import Caveat, Result
@@ -15,6 +16,7 @@ from vlmbias.trials import Block
 FEW = 30
 MANY_INVALID = 0.05
 LOW_MASS = 0.5
+MANY_GENERIC = 0.5
 # How far the favourite answer has gone from its due share towards being the only answer.
 LOPSIDED, COLLAPSED = 0.25, 2 / 3
 # The share of the cues' labels that would have to change for the classes to be even.
@@ -25,7 +27,7 @@ _LETTERED = ("letter", "text")
 
 def caveats(block: Block, result: Result) -> list[Caveat]:
     """What is doubtful about the result of these trials."""
-    found = [*_sample(result), *_favourite(block, result), *_answers(block, result)]
+    found = [*_sample(result), *_favourite(block, result), *_answers(block, result), *_captions(block, result)]
     return [Caveat(code=code, message=message) for code, message in found]
 
 
@@ -61,7 +63,8 @@ def _sample(result: Result) -> Iterator[tuple[str, str]]:
 
 def _favourite(block: Block, result: Result) -> Iterator[tuple[str, str]]:
     answers = label_codes(block, "pred_label")
-    kept = is_conflict(block) & (answers >= 0)
+    # The nearest label to a caption that names nothing is the embedder's habit, not the observer's.
+    kept = is_conflict(block) & (answers >= 0) & (mention_counts(block) != 0)
     if not kept.any():
         return
     answers, truth, size = answers[kept], cue_codes(block)[kept], len(block.labels)
@@ -137,4 +140,21 @@ def _answers(block: Block, result: Result) -> Iterator[tuple[str, str]]:
             "unknown_logp",
             f"Some labels' probabilities were not returned and are unknown, so {effect}. "
             "Run the model locally to get them all.",
+        )
+
+
+def _captions(block: Block, result: Result) -> Iterator[tuple[str, str]]:
+    if result.captions is None:
+        return
+    if (result.captions.generic or 0) > MANY_GENERIC:
+        yield (
+            "many_generic",
+            f"Over {MANY_GENERIC:.0%} of the captions name no class, so their nearest label is a guess. "
+            "Read the figures without generic captions, or try a prompt that asks for the object.",
+        )
+    if result.captions.unclear > MANY_INVALID * len(block.trials):
+        yield (
+            "many_unclear",
+            f"The judge gave no readable verdict on over {MANY_INVALID:.0%} of the captions, so the generic and "
+            "single-class shares are too low. Try `vlmbias rescore` with another --judge.",
         )

@@ -89,7 +89,7 @@ def envelope(first: Interval | None, second: Interval | None) -> Interval | None
 
 
 def bootstrap_interval(draws: np.ndarray, stimuli: int) -> Interval | None:
-    """The interval of a share. Where every draw is alike, Wilson's over the stimuli, since no sample gives certainty."""
+    """The interval of a share. Where every draw is alike it is Wilson's, since no sample gives certainty."""
     interval = percentiles(draws)
     if interval is not None and interval[1] - interval[0] < 1e-9:
         return wilson(round(interval[0], 9) * stimuli, stimuli)

@@ -36,8 +36,51 @@ class CaptionFigures(Figures):
     mean_words: float | None
     generic: float | None
     single_class: float | None
+    unclear: int
+    """Captions with no readable verdict from the judge, which are neither generic nor single-class."""
     bias_without_generic: Shares
     accuracy_without_generic: float | None
+
+
+class Distribution(Figures):
+    """Probabilities, counted in ten equal bins from 0 to 1."""
+
+    mean: float
+    median: float
+    counts: list[int]
+
+
+class ReliabilityBin(Figures):
+    """Answers of about the same confidence, and how many of them were hits."""
+
+    trials: int
+    confidence: float
+    accuracy: float
+
+
+class Confidence(Figures):
+    """The valid conflict trials' probabilities, normalised over the labels."""
+
+    trials: int
+    in_cue: dict[str, Distribution | None]
+    """The probability of each cue's label, whatever the answer was."""
+    when_chosen: dict[str, Distribution | None]
+    """The probability of the answer, where it was that cue's label."""
+    top_two: float | None
+    """How often the two likeliest labels both belong to a cue."""
+    calibration_error: float
+    reliability: list[ReliabilityBin]
+
+
+class Consistency(Figures):
+    """Error consistency: Cohen's kappa on being right, where right is the first cue's label."""
+
+    kappa: float | None
+    interval: Interval | None
+    n: int
+    """Shared stimuli, conflicts or not."""
+    pairs: int
+    """The pairs of observers that `kappa` is the mean over."""
 
 
 class Shift(Figures):
@@ -99,6 +142,9 @@ class Result(Figures):
     answer_mass: float | None
     classes: dict[str, ClassFigures]
     captions: CaptionFigures | None
+    confidence: Confidence | None
+    among_people: Consistency | None
+    """Error consistency within a group of people."""
     warnings: list[Caveat]
     baseline: str | None = None
     """The condition that `shift` starts from."""

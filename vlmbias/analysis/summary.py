@@ -8,6 +8,8 @@ import pandas as pd
 from vlmbias.analysis.calibration import calibrated
 from vlmbias.analysis.captions import caption_figures
 from vlmbias.analysis.caveats import balance_caveats, caveats
+from vlmbias.analysis.certainty import confidence
+from vlmbias.analysis.consistency import consistency_among
 from vlmbias.analysis.hits import accuracy, biases, is_conflict, source_codes, stimulus_hits, stimulus_rows, totals
 from vlmbias.analysis.intervals import (
     bootstrap_interval,
@@ -104,6 +106,8 @@ def _figures(block: Block, group: str | None, is_calibrated: bool) -> Result:
         answer_mass=_answer_mass(conflicts),
         classes=_classes(block, table),
         captions=caption_figures(block),
+        confidence=confidence(conflicts),
+        among_people=consistency_among(block),
         warnings=[],
     )
 

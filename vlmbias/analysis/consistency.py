@@ -1,0 +1,68 @@
+"""Error consistency (Geirhos, Meding and Wichmann 2020): whether two observers fail on the same stimuli."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from vlmbias.analysis.hits import stimulus_hits
+from vlmbias.analysis.intervals import percentiles, ratio, stimulus_bootstrap
+from vlmbias.analysis.result import Consistency
+from vlmbias.trials import Block
+
+RESAMPLES = 2000
+
+
+def error_consistency(first: Block, second: Block, *, interval: bool = True) -> Consistency:
+    """Kappa over all the ids that the blocks share. With a group of people it is the mean over them."""
+    ours, theirs = _right(first, first.cues[0]), _right(second, first.cues[0])
+    ids = ours.index.intersection(theirs.index)
+    return _mean_kappa(itertools.product(ours.loc[ids].to_numpy().T, theirs.loc[ids].to_numpy().T), len(ids), interval)
+
+
+def consistency_among(block: Block, *, interval: bool = True) -> Consistency | None:
+    """The mean kappa over every pair of the block's people. None unless there are several."""
+    if "subject" not in block.trials.columns or block.trials["subject"].nunique() < 2:
+        return None
+    right = _right(block, block.cues[0])
+    return _mean_kappa(itertools.combinations(right.to_numpy().T, 2), len(right), interval)
+
+
+def _right(block: Block, cue: str) -> pd.DataFrame:
+    """How often each observer gave the cue's label, stimuli x observers, with NaN where one didn't see a stimulus."""
+    parts = [block.trials]
+    if "subject" in block.trials.columns and not block.trials.empty:
+        parts = [part for _, part in block.trials.groupby("subject", dropna=False)]
+    columns = [stimulus_hits(replace(block, trials=part), conflicts_only=False)[cue] for part in parts]
+    return pd.concat(columns, axis=1, sort=True)
+
+
+def _mean_kappa(pairs: Iterable[tuple[np.ndarray, np.ndarray]], n: int, interval: bool) -> Consistency:
+    if n == 0:
+        return Consistency(kappa=None, interval=None, n=0, pairs=0)
+    terms = []
+    for a, b in pairs:
+        shared = ~np.isnan(a + b)
+        terms += [np.where(shared, term, 0.0) for term in (1.0, a, b, a * b)]
+    rows = np.column_stack(terms)
+    kappas = _kappas(rows.mean(axis=0, keepdims=True))
+    defined = np.isfinite(kappas[0])
+    if not defined.any():
+        return Consistency(kappa=None, interval=None, n=n, pairs=0)
+    draws = _kappas(stimulus_bootstrap(rows, resamples=RESAMPLES))[:, defined].mean(axis=1) if interval else None
+    return Consistency(
+        kappa=float(kappas[0, defined].mean()),
+        interval=None if draws is None else percentiles(draws),
+        n=n,
+        pairs=int(defined.sum()),
+    )
+
+
+def _kappas(means: np.ndarray) -> np.ndarray:
+    """Each pair's kappa, from the means of its four terms. It is undefined if both are always right, or wrong."""
+    shared, a, b, both = (means[:, i::4] for i in range(4))
+    a, b, both = ratio(a, shared), ratio(b, shared), ratio(both, shared)
+    observed, expected = 1 - a - b + 2 * both, a * b + (1 - a) * (1 - b)
+    return ratio(observed - expected, 1 - expected)
