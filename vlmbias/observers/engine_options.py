@@ -1,0 +1,26 @@
+"""`--engine-option KEY=VALUE`, which goes to the vLLM engine or into an endpoint's requests."""
+
+import json
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from vlmbias.errors import InputError
+
+
+def parse_engine_options(pairs: Iterable[str], reserved: Collection[str] = ()) -> dict[str, Any]:
+    """A value is JSON if it reads as JSON, and otherwise text. Messages leave values out, since one may be secret."""
+    parsed = {}
+    for pair in [pairs] if isinstance(pairs, str) else pairs:
+        key, equals, text = pair.partition("=")
+        key = key.strip().replace("-", "_")
+        if not equals or not key.isidentifier():
+            raise InputError("--engine-option takes KEY=VALUE, such as top_p=0.9.")
+        if key in reserved:
+            raise InputError(f"--engine-option cannot set {key}, which vlmbias sets itself or has a flag for.")
+        try:
+            parsed[key] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+        except ValueError:
+            if text.lstrip().startswith(("{", "[")):
+                raise InputError(f"The value of --engine-option {key} is not valid JSON. Check its quotes.") from None
+            parsed[key] = text
+    return parsed
