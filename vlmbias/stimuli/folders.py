@@ -93,21 +93,13 @@ def read_folder(root: Path, card: Card, cues: Sequence[str] | None) -> Listing:
         )
     if cues and len(cues) > 1:
         raise InputError(f"{root} has class folders, which give one cue, but --cues names {len(cues)}.")
+    if len({path.parent.parent for path in paths.values()}) > 1:
+        example = next(id for id in images if classes[id])
+        logger.warning("%s has folders within folders. %s is read as the class %s.", root, example, classes[example])
     (cue,) = card.cues or cues or (CLASS_CUE,)
     problems += [Problem("the image is in no class folder", id) for id in images if not classes[id]]
     entries = [Entry(id, images[id], {cue: classes[id]}) for id in images if classes[id]]
     return Listing(root, (cue,), entries, problems)
-
-
-def class_folders(root: Path) -> dict[str, list[Path]]:
-    """The images of each class folder, whatever their own names."""
-    listing = read_folder(root, Card(cues=(CLASS_CUE,)), None)
-    if listing.problems:
-        raise InputError(f"{root}: {listing.problems[0]}.")
-    classes: dict[str, list[Path]] = {}
-    for entry in listing.entries:
-        classes.setdefault(entry.labels[CLASS_CUE], []).append(entry.path)
-    return classes
 
 
 def _classes(paths: dict[str, PurePosixPath]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """From what a user passes as `--stimuli` to a checked set."""
 
+import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,6 +14,10 @@ from vlmbias.stimuli.inspection import inspect_images
 from vlmbias.stimuli.listing import MAX_LABELS, Listing, Problem, spelling_key, tidy
 from vlmbias.stimuli.locating import locate
 from vlmbias.stimuli.sets import Stimulus, StimulusSet
+
+logger = logging.getLogger(__name__)
+
+_PLACEHOLDERS = frozenset({"na", "n/a", "nan", "none", "null", "-", "?"})
 
 
 @dataclass(frozen=True)
@@ -138,12 +143,18 @@ def _settle_labels(listing: Listing, card: Card) -> tuple[str, ...]:
     keys = {label: spelling_key(label) for label in counts}
     declared = card.labels or listing.labels
     standard = known_card(STANDARD).labels
-    if not declared and set(keys.values()) <= set(standard):
-        declared = tuple(label for label in standard if label in keys.values())
+    present = {spelling_key(label) for label in declared or counts}
+    if not card.labels and present <= set(standard):
+        declared = tuple(label for label in standard if label in present)
     if not declared:
         # The commonest spelling wins, and on a tie the one in lower case.
         ranked = sorted(counts, key=lambda label: (counts[label], label))
         declared = tuple(sorted({keys[label]: label for label in ranked}.values(), key=spelling_key))
+        for label in declared:
+            if keys[label] in _PLACEHOLDERS:
+                logger.warning("%r is read as a label. If it marks a missing one, take out those stimuli.", label)
+        if merged := sorted(set(counts) - set(declared)):
+            logger.info("Labels that differ only in case or underscores are one label, as with %r.", merged[0])
     if len(declared) > MAX_LABELS:
         raise InputError(
             f"The set has {len(declared):,} labels, and the limit is {MAX_LABELS:,}. "

@@ -1,0 +1,86 @@
+"""Which column of a manifest names the files, and which hold the cues."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+
+from vlmbias.errors import InputError, unknown
+from vlmbias.stimuli.cards import Card, known_card, known_names
+from vlmbias.stimuli.images import is_image
+from vlmbias.stimuli.listing import spelling_key
+from vlmbias.stimuli.tables import FILE_HEADERS, Table
+
+logger = logging.getLogger(__name__)
+
+_CLASS_HEADERS = ("label", "class", "category")
+
+
+def find_column(table: Table, name: str) -> str | None:
+    return next((column for column in table.header if spelling_key(column) == spelling_key(name)), None)
+
+
+def file_column(table: Table, where: str) -> str:
+    images = [name for name in table.header if 2 * sum(map(is_image, table.column(name))) > len(table.rows)]
+    named = [name for name in images or table.header if spelling_key(name) in FILE_HEADERS]
+    choices = [name for name in named if name == FILE_HEADERS[0]] or named or images
+    if not choices:
+        raise InputError(f"{where} has no column of image files among {', '.join(table.header)}. Name it `file`.")
+    if len(choices) > 1:
+        raise InputError(f"{where} has image files in {' and '.join(choices)}. Name the stimuli's column `file`.")
+    return choices[0]
+
+
+def cue_columns(table: Table, file: str, card: Card, cues: Sequence[str] | None, where: str) -> dict[str, str]:
+    """The column of each cue, in the cues' order."""
+    others = [name for name in table.header if name != file]
+    # --cues may pick from a card's cues, which the loader does, or name other columns in their place.
+    if card.cues and {spelling_key(cue) for cue in cues or ()} <= {spelling_key(cue) for cue in card.cues}:
+        cues = card.cues
+    if not cues:
+        return _plain_cues(table, others, where)
+    columns = {}
+    for cue in cues:
+        name = card.columns.get(cue, cue)
+        column = find_column(table, name)
+        if column is None or column == file:
+            raise InputError(f"{where}: {unknown('cue column', name, others)}")
+        if column in columns.values():
+            raise InputError(f"{where}: the column {column} is given for two cues.")
+        columns[cue] = column
+    return columns
+
+
+def _plain_cues(table: Table, others: list[str], where: str) -> dict[str, str]:
+    """Conflicting cues draw on one list of labels, which tells them from the other columns."""
+    values = {name: {spelling_key(cell) for cell in set(table.column(name))} - {""} for name in others}
+    candidates = [name for name in others if values[name] and not spelling_key(name).endswith(" source")]
+    words = [name for name in candidates if not _all_numbers(values[name])]
+    known = [card.cues for card in map(known_card, known_names()) if len(card.cues) > 1]
+    groups = [{name} for name in candidates if name in _CLASS_HEADERS]
+    groups += [set(names) for names in known if set(names) <= set(candidates)]
+    pool = words or ([] if groups else candidates)
+    for first in pool:
+        groups += [{first, second} for second in pool if first < second and _overlap(values[first], values[second])]
+    merged: list[set[str]] = []
+    for group in groups:
+        merged = [other for other in merged if not other & group] + [group.union(*(o for o in merged if o & group))]
+    if not merged and len(candidates) == 1:
+        merged = [set(candidates)]
+    if not candidates:
+        raise InputError(f"{where} has no column of labels beside its files.")
+    if len(merged) != 1:
+        raise InputError(
+            f"{where}: it isn't plain which of {', '.join(candidates)} are the cues. Pick them with --cues."
+        )
+    order = next((names for names in known if set(names) == merged[0]), [n for n in candidates if n in merged[0]])
+    if len(order) < len(candidates):
+        logger.info("Taking %s as the cues of %s. --cues picks other columns.", ", ".join(order), where)
+    return {name: name for name in order}
+
+
+def _overlap(first: set[str], second: set[str]) -> bool:
+    return 2 * len(first & second) >= min(len(first), len(second))
+
+
+def _all_numbers(cells: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", cell) for cell in cells)

@@ -1,0 +1,148 @@
+"""Conflicts made from a user's own images: frequency hybrids, and silhouettes filled with textures."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from vlmbias.errors import InputError
+from vlmbias.stimuli import filters
+from vlmbias.stimuli.cards import STANDARD, known_card
+from vlmbias.stimuli.images import centre_crop, read_image, read_layers, to_array, to_image
+from vlmbias.stimuli.listing import spelling_key
+from vlmbias.stimuli.loading import load_stimuli
+from vlmbias.stimuli.making import check_options, pair_sources, refuse_filled, write_set
+from vlmbias.stimuli.sets import Stimulus, StimulusSet
+from vlmbias.stimuli.shapes import rgb
+
+Figure = Literal["auto", "dark", "light"]
+
+
+def make_frequency(
+    photos: str | Path,
+    out: str | Path,
+    *,
+    cutoff: float = 0.3,
+    count: int | None = None,
+    seed: int = 0,
+    pixels: int = 224,
+) -> Path:
+    """Write grey hybrids of one photo's low band and another's high band. The cutoff doesn't change the pairing."""
+    check_options(count, pixels)
+    if not (0 < cutoff < 1 and int(cutoff * (pixels // 2)) > 0):
+        raise InputError(
+            f"--cutoff must leave something in both bands: from {2 / pixels:.3f} to below 1, not {cutoff}."
+        )
+    refuse_filled(Path(out))
+    sources = _one_cue(photos)
+
+    def hybrid(low: Stimulus, high: Stimulus) -> Image.Image:
+        coarse, fine = (to_array(centre_crop(read_image(s.path).convert("L"), pixels)) for s in (low, high))
+        return to_image(filters.low_pass(coarse, cutoff) + filters.high_pass(fine, cutoff))
+
+    known = known_card("frequency-cue-conflict")
+    card = {
+        "description": f"Frequency hybrids of {sources.name}, cutoff {cutoff}, seed {seed}; not the published set",
+        "cues": known.cues,
+        "phrases": known.phrases,
+    }
+    return _compose(Path(out), card, (sources, sources), hybrid, count, seed, ".jpg", cutoff=cutoff)
+
+
+def make_silhouette_texture(
+    masks: str | Path,
+    textures: str | Path,
+    out: str | Path,
+    *,
+    count: int | None = None,
+    seed: int = 0,
+    pixels: int = 224,
+    background: str = "white",
+    figure: Figure = "auto",
+) -> Path:
+    """Write silhouettes that are filled with another class's texture. `figure` says which part of a mask is filled."""
+    check_options(count, pixels)
+    ground = rgb(background)
+    refuse_filled(Path(out))
+    sources = (_one_cue(masks), _one_cue(textures))
+
+    def filled(mask: Stimulus, texture: Stimulus) -> Image.Image:
+        image = Image.new("RGB", (pixels, pixels), ground)
+        image.paste(
+            ImageOps.fit(read_image(texture.path), image.size), mask=ImageOps.pad(_mask(mask, figure), image.size)
+        )
+        return image
+
+    card = {
+        "description": f"Silhouettes of {sources[0].name} filled with textures of {sources[1].name}, seed {seed}",
+        "cues": known_card(STANDARD).cues,
+    }
+    return _compose(Path(out), card, sources, filled, count, seed, ".png")
+
+
+def _one_cue(spec: str | Path) -> StimulusSet:
+    sources = load_stimuli(spec)
+    if len(sources.cues) != 1:
+        raise InputError(
+            f"{spec} has the cues {', '.join(sources.cues)}. Sources need one, as in a folder for each class."
+        )
+    return sources
+
+
+def _mask(source: Stimulus, figure: Figure) -> Image.Image:
+    """White where the object is: the opaque part, or else the shade that doesn't run along the border."""
+    layers = read_layers(source.path)
+    cut_out = layers.mode == "RGBA" and layers.getchannel("A").getextrema()[0] < 128
+    values = to_array(layers.getchannel("A") if cut_out else layers.convert("L"))
+    if not np.ptp(values):
+        raise InputError(f"The mask {source.path} is blank.")
+    values = (values - values.min()) / np.ptp(values)
+    if cut_out or figure == "light":
+        return to_image(values)
+    border = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]).mean()
+    if figure == "auto" and 0.3 < border < 0.7:
+        raise InputError(f"The mask {source.path} is both dark and light at its border. Give --figure dark or light.")
+    return to_image(1 - values if figure == "dark" or border > 0.5 else values)
+
+
+def _compose(
+    out: Path,
+    card: dict[str, Any],
+    sources: tuple[StimulusSet, StimulusSet],
+    join: Callable[[Stimulus, Stimulus], Image.Image],
+    count: int | None,
+    seed: int,
+    suffix: str,
+    **columns: object,
+) -> Path:
+    # The two sets may spell one class differently.
+    spellings: dict[str, str] = {}
+    for label in (*sources[0].labels, *sources[1].labels):
+        spellings.setdefault(spelling_key(label), label)
+
+    def label_of(source: Stimulus) -> str:
+        (label,) = source.labels.values()
+        return spellings[spelling_key(label)]
+
+    classes: tuple[dict[str, list[Stimulus]], ...] = ({}, {})
+    for found, by_label in zip(sources, classes, strict=True):
+        for source in found.stimuli:
+            by_label.setdefault(label_of(source), []).append(source)
+    pairs = pair_sources(classes[0], classes[1], count, seed)
+
+    def stimuli() -> Iterator[tuple[Image.Image, dict[str, Any]]]:
+        for pair in pairs:
+            by_cue = dict(zip(card["cues"], pair, strict=True))
+            row = {cue: label_of(source) for cue, source in by_cue.items()}
+            yield join(*pair), row | {f"{cue}_source": source.id for cue, source in by_cue.items()} | columns
+
+    facts: dict[str, Any] = {"labels": list(spellings.values()), "source": "Generated by vlmbias"}
+    for name in ("licence", "citation"):
+        if credit := "; ".join(dict.fromkeys(filter(None, (getattr(found, name) for found in sources)))):
+            facts[name] = credit
+    for name in ("synonyms", "imagenet"):
+        if table := {spellings[spelling_key(k)]: v for found in sources for k, v in getattr(found, name).items()}:
+            facts[name] = table
+    return write_set(out, card | facts, stimuli(), suffix)

@@ -1,0 +1,43 @@
+"""Where the files of a known set come from, and where they are cached."""
+
+from pathlib import Path
+
+from vlmbias.downloads import build_once, fetch
+from vlmbias.errors import InputError
+from vlmbias.files import cache_dir
+from vlmbias.stimuli import hub
+from vlmbias.stimuli.cards import Card, known_card, known_names
+from vlmbias.stimuli.shapes import VERSION, make_shapes
+
+
+def cached_folder(name: str) -> Path | None:
+    """Where a known set lies, if it has been fetched or generated."""
+    card = known_card(name)
+    if card.images:
+        copies = hub.cached_copies(card.images.removeprefix(hub.PREFIX))
+        return max(copies, key=lambda copy: copy.stat().st_mtime, default=None)
+    folder = card.download.path if card.download else _generated(card)
+    return folder if folder.is_dir() else None
+
+
+def fetch_known(name: str, local: str | Path | None = None) -> Path:
+    """Put a known set into the cache, from its source or from a local copy, and return its folder."""
+    card = known_card(name)
+    if local is not None and not card.download:
+        raise InputError(f"{name} has no checksum to check a copy against. Pass the copy itself: --stimuli {local}.")
+    if card.images:
+        return hub.read_dataset(card.images.removeprefix(hub.PREFIX), card, None)[1].root
+    return provide(card, None if local is None else Path(local).expanduser())
+
+
+def provide(card: Card, local: Path | None = None) -> Path:
+    """The cached folder of a card that has a download or a generator."""
+    if card.download is None:
+        return build_once(_generated(card), make_shapes)
+    is_known = card.name in known_names()
+    command = f"vlmbias stimuli fetch {card.name} --from PATH" if is_known else "vlmbias measure --stimuli FOLDER"
+    return fetch(card.download, local=local, import_command=command)
+
+
+def _generated(card: Card) -> Path:
+    return cache_dir() / "stimuli" / f"{card.generator}-{VERSION}"
