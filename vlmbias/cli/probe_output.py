@@ -1,0 +1,141 @@
+"""The probes' results as tables for the terminal, and their plots as files."""
+
+import io
+import itertools
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vlmbias.cli.output import percent, percent_range, print_table, say
+from vlmbias.cli.results import points, points_range, print_fitted, print_warnings, print_wrapped
+from vlmbias.errors import InputError
+from vlmbias.files import write_whole
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from vlmbias.probes.results import CriticalBand, Curve, Estimate, Fit, ProbeResult
+
+log = logging.getLogger(__name__)
+
+_FORMATS = (".png", ".pdf", ".svg")
+_DIGITS = {"bandwidth": 2, "centre": 1, "peak_sensitivity": 2}
+
+
+def print_probes(results: Sequence["ProbeResult"]) -> None:
+    """Print each probe's tables, with the warnings below them."""
+    from vlmbias.probes.results import CriticalBand, FrequencyBias, Suppression
+
+    for place, (_, group) in enumerate(itertools.groupby(results, lambda r: (r.source, r.probe))):
+        own = list(group)
+        for index, r in enumerate(own):
+            if place or index:
+                say()
+            title = [r.probe, r.model or r.source, f"{r.readout} readout", r.condition, "calibrated" * r.calibrated]
+            say(", ".join(filter(None, title)), style="bold")
+            if not r.n:
+                continue
+            shown = "without noise" if isinstance(r, CriticalBand) else "on clean images"
+            print_wrapped(
+                f"{r.n:,} images. Accuracy {shown} is {percent(r.accuracy)}% "
+                f"({percent_range(r.accuracy_interval)}), and chance is {percent(r.chance)}%."
+            )
+            if isinstance(r, CriticalBand):
+                _print_critical_band(r)
+            elif isinstance(r, FrequencyBias | Suppression):
+                _print_curves(r, list(r.curves.values()))
+        _print_shifts([r for r in own if r.shift])
+        print_warnings([(r.condition, r.warnings) for r in own])
+
+
+def check_plot_file(path: Path | None) -> None:
+    """Refuse a name that could not be saved under, before the work is done."""
+    if path is None:
+        return
+    if path.suffix.lower() not in _FORMATS or path.is_dir():
+        raise InputError(f"A plot needs a file name that ends in .png, .pdf or .svg, not {path}.")
+    if not (nearest := next(folder for folder in path.absolute().parents if folder.exists())).is_dir():
+        raise InputError(f"{nearest} is a file, so the plot cannot be saved inside it.")
+
+
+def save_plots(results: Sequence["ProbeResult"], path: Path | None) -> None:
+    if path is None:
+        return
+    from vlmbias.report.probe_figures import probe_figures
+
+    figures = probe_figures(results)
+    if not figures:
+        log.warning("There is nothing to plot yet.")
+    for number, (caption, figure) in enumerate(figures, 1):
+        save_plot(figure, path if len(figures) == 1 else path.with_stem(f"{path.stem}-{number}"), caption)
+
+
+def save_plot(figure: "Figure", path: Path, caption: str) -> None:
+    content = io.BytesIO()
+    figure.savefig(content, format=path.suffix.lower()[1:], dpi=150)
+    write_whole(path.expanduser(), content.getvalue())
+    log.info("Saved %s (%s).", path, caption)
+
+
+def _print_curves(result: "ProbeResult", curves: Sequence["Curve"]) -> None:
+    rows = [
+        [f"{c.perturbation}:{s.level:g}", percent(s.accuracy), _number(s.relative), _range(s.interval)]
+        for c in curves
+        for s in c.steps
+    ]
+    rows.append([""] * 4)
+    rows += [[name.replace("_", " "), "", _number(f.value), _range(f.interval)] for name, f in result.headline.items()]
+    print_table(["", "accuracy", "relative", "95% interval"], rows)
+    note = f"The last figures are means of relative accuracy. Guessing would give {_number(result.floor)}."
+    print_wrapped(note, style="dim")
+
+
+def _print_critical_band(result: "CriticalBand") -> None:
+    fits = {"raw": result.raw, "normalised": result.normalised}
+    rows: list[list[object]] = [
+        [f"accuracy at SD {sd:g}", *map(percent, row)] for sd, row in zip(result.noise_sds, result.grid, strict=True)
+    ]
+    rows += [[f"{name} threshold", *(fit.thresholds or "–" * len(result.frequencies))] for name, fit in fits.items()]
+    print_table(["cycles an image", *(f"{frequency:g}" for frequency in result.frequencies)], rows)
+    say()
+    human = [_number(getattr(result.human, name), digits) for name, digits in _DIGITS.items()]
+    print_table(
+        ["fit", "bandwidth (octaves)", "centre (cycles an image)", "peak sensitivity"],
+        [*([name, *_fit_cells(fit)] for name, fit in fits.items()), ["humans", *human]],
+    )
+
+
+def _fit_cells(fit: "Fit") -> list[str]:
+    if fit.status == "failed":
+        return ["failed"] * len(_DIGITS)
+    if fit.at_bound:
+        return [f"on a bound [{_number(getattr(fit.at_bound, name), digits)}]" for name, digits in _DIGITS.items()]
+    spans = {name: f" ({_range(span, _DIGITS[name])})" for name, span in fit.intervals.items() if span}
+    return [_number(getattr(fit, name), digits) + spans.get(name, "") for name, digits in _DIGITS.items()]
+
+
+def _print_shifts(results: Sequence["ProbeResult"]) -> None:
+    for baseline, own in itertools.groupby(results, lambda r: r.baseline):
+        rows = [
+            [r.condition if name == "accuracy" else "", *_shift_cells(name, change)]
+            for r in own
+            for name, change in (r.shift or {}).items()
+        ]
+        say()
+        say(f"Change from {baseline}, on the same images", style="bold")
+        print_fitted(["", "figure", "change", "95% interval"], rows)
+
+
+def _shift_cells(name: str, change: "Estimate") -> list[str]:
+    if name == "accuracy":
+        return ["accuracy (points)", points(change.value), points_range(change.interval)]
+    return [name.replace("_", " "), _number(change.value, sign="+"), _range(change.interval, sign="+")]
+
+
+def _number(value: float | None, digits: int = 2, sign: str = "") -> str:
+    return "–" if value is None else f"{round(value, digits) + 0.0:{sign}.{digits}f}"
+
+
+def _range(interval: Sequence[float] | None, digits: int = 2, sign: str = "") -> str:
+    return "–" if interval is None else " to ".join(_number(end, digits, sign) for end in interval)

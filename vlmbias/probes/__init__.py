@@ -1,0 +1,7 @@
+"""Experiments that remove a cue, to see whether a model needs it, and correlations across models."""
+
+from vlmbias.probes.finding import probe_results
+from vlmbias.probes.results import CriticalBand, FrequencyBias, ProbeResult, ProbeResults, Suppression
+from vlmbias.probes.running import probe
+
+__all__ = ["CriticalBand", "FrequencyBias", "ProbeResult", "ProbeResults", "Suppression", "probe", "probe_results"]

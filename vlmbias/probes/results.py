@@ -1,0 +1,189 @@
+"""What a probe returns. Shares are fractions, intervals are 95 %, and an undefined value is None."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, overload
+
+import pandas as pd
+
+from vlmbias.analysis.result import Caveat, Figures, Interval
+from vlmbias.scoring import Results
+from vlmbias.trials import Block
+
+
+class Estimate(Figures):
+    value: float | None
+    interval: Interval | None
+
+
+class Step(Figures):
+    """One level of a perturbation."""
+
+    level: float
+    accuracy: float | None
+    accuracy_interval: Interval | None
+    relative: float | None
+    """Accuracy divided by that under the reference."""
+    interval: Interval | None
+
+
+class Curve(Figures):
+    """The steps of one perturbation, and the mean of their relative accuracy."""
+
+    perturbation: str
+    steps: list[Step]
+    mean: float | None
+    interval: Interval | None
+
+
+class Channel(Figures):
+    bandwidth: float
+    """The full width at half height, in octaves."""
+    centre: float
+    """In cycles an image."""
+    peak_sensitivity: float
+
+
+HUMAN_CHANNEL = Channel(bandwidth=1.0, centre=39.6, peak_sensitivity=1.0)
+"""Pooled over the observers of Subramanian et al. (2023)."""
+
+
+class Fit(Figures):
+    """A Gaussian through the bands' thresholds. Its three figures are None unless `status` is `ok`."""
+
+    thresholds: list[int] | None
+    """For each band, the steps down from the strongest noise until accuracy passes 50 %."""
+    status: Literal["ok", "bound", "failed"]
+    reason: str | None = None
+    bandwidth: float | None = None
+    centre: float | None = None
+    peak_sensitivity: float | None = None
+    intervals: dict[str, Interval | None] = {}
+    at_bound: Channel | None = None
+    """Where a fit with the status `bound` stopped. The bound sets these values as much as the data do."""
+    gaussian: tuple[float, float, float] | None = None
+    """Height, mean and standard deviation, in steps and bands."""
+    stable: float | None = None
+    """The share of resamples whose fit is `ok`."""
+
+
+class ProbeResult(Figures):
+    """One probe of one observer under one prompt, on the `n` stimuli that all its conditions share."""
+
+    probe: str
+    source: str
+    model: str | None
+    readout: str | None
+    condition: str
+    """The prompt's name, with whatever else tells it from the folder's other results."""
+    prompt: str | None
+    calibrated: bool
+    complete: bool
+    missing: int
+    n: int
+    trials: int
+    invalid: int
+    chance: float
+    accuracy: float | None
+    """On the clean images. For the critical band, on the low-contrast images without noise."""
+    accuracy_interval: Interval | None
+    warnings: list[Caveat]
+    baseline: str | None = None
+    """The condition that `shift` starts from."""
+    shift: dict[str, Estimate] | None = None
+    """The paired change in `accuracy` and in each of `headline`."""
+
+    @property
+    def headline(self) -> dict[str, Estimate]:
+        """The figures that sum the probe up."""
+        raise NotImplementedError
+
+    @property
+    def floor(self) -> float | None:
+        """The relative accuracy of guessing."""
+        return self.chance / self.accuracy if self.accuracy else None
+
+
+class FrequencyBias(ProbeResult):
+    low_bias: float | None
+    low_interval: Interval | None
+    high_bias: float | None
+    high_interval: Interval | None
+    curves: dict[str, Curve]
+
+    @property
+    def headline(self) -> dict[str, Estimate]:
+        return {
+            "low_bias": Estimate(value=self.low_bias, interval=self.low_interval),
+            "high_bias": Estimate(value=self.high_bias, interval=self.high_interval),
+        }
+
+
+class Suppression(ProbeResult):
+    curves: dict[str, Curve]
+    """By what is removed. Colour is absent if the images are grey."""
+
+    @property
+    def headline(self) -> dict[str, Estimate]:
+        return {f"without_{name}": Estimate(value=c.mean, interval=c.interval) for name, c in self.curves.items()}
+
+
+class CriticalBand(ProbeResult):
+    frequencies: list[float]
+    """The centre of each band, in cycles an image."""
+    noise_sds: list[float]
+    grid: list[list[float | None]]
+    """Accuracy, with a row for each noise SD and a column for each band."""
+    grid_interval: list[list[Interval | None]]
+    raw: Fit
+    normalised: Fit
+    """With accuracy divided by that without noise."""
+    human: Channel = HUMAN_CHANNEL
+
+    @property
+    def headline(self) -> dict[str, Estimate]:
+        fit = self.normalised
+        return {
+            name: Estimate(value=getattr(fit, name), interval=fit.intervals.get(name)) for name in Channel.model_fields
+        }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProbeResults(Sequence[ProbeResult]):
+    """A result for each prompt, with the trials behind them."""
+
+    results: tuple[ProbeResult, ...]
+    blocks: tuple[Block, ...]
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """A row for each trial, as saved, with the columns of `export`."""
+        return Results((), self.blocks).trials
+
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints: the first prompt's headline figures, and every result in full."""
+        first = self.results[0]
+        return {
+            **first.model_dump(mode="json", include={"probe", "condition", "complete", "n", "accuracy", "warnings"}),
+            **{name: figure.value for name, figure in first.headline.items()},
+            "results": [result.model_dump(mode="json") for result in self.results],
+        }
+
+    @overload
+    def __getitem__(self, index: int) -> ProbeResult: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[ProbeResult]: ...
+    def __getitem__(self, index: int | slice) -> ProbeResult | Sequence[ProbeResult]:
+        return self.results[index]
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __repr__(self) -> str:
+        rows = (
+            f"  {r.probe} {r.source}#{r.condition}: n={r.n}, accuracy={r.accuracy}, "
+            f"{', '.join(f'{name}={figure.value}' for name, figure in r.headline.items())},\n"
+            for r in self.results
+        )
+        return f"ProbeResults([\n{''.join(rows)}])"

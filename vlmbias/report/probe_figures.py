@@ -1,0 +1,193 @@
+"""Plots of the probes and of spectra. Each function returns a figure that no global state knows of."""
+
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from vlmbias.probes.channel import LOWEST_FREQUENCY, STEPS, gaussian, gaussian_of
+from vlmbias.probes.results import CriticalBand, Curve, Fit, FrequencyBias, ProbeResult, Suppression
+from vlmbias.stimuli.spectrum import Spectrum
+
+# Okabe and Ito's colours. Markers and dashes differ too, for print in grey.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "osD^vP"
+_DASHES = ("-", "--", "-.", ":")
+_GREY = "#666666"
+_WIDTH = 9.0
+_LINES_A_FIGURE = 6
+_PANELS = {
+    "low-pass": ("Low-pass: only what is below the cutoff", "cutoff (share of the highest frequency)"),
+    "high-pass": ("High-pass: only what is above the cutoff", "cutoff (share of the highest frequency)"),
+    "grid-shuffle": ("Shape removed", "shuffled patches along a side"),
+    "bilateral": ("Texture removed", "bilateral filter's diameter (px)"),
+    "greyscale": ("Colour removed", "share of grey"),
+}
+# Warnings that the drawing doesn't show by itself. A plot is often passed on without its table.
+_FLAGS = {
+    "incomplete": "unfinished",
+    "at_chance": "at chance",
+    "collapsed": "collapsed answers",
+    "ambiguous": "mixed runs",
+    "image_size": "other image size",
+    "grey_images": "partly grey",
+}
+
+
+def probe_figures(results: Sequence[ProbeResult]) -> list[tuple[str, Figure]]:
+    """Every plot for these results, each with a caption. Curves of the same probe share a plot."""
+    figures = []
+    by_probe: dict[str, list[FrequencyBias | Suppression]] = defaultdict(list)
+    for result, name in zip(results, _names(results), strict=True):
+        if isinstance(result, CriticalBand) and result.n:
+            figures.append((f"Critical band: {name}", critical_band_figure(result)))
+        elif isinstance(result, FrequencyBias | Suppression) and result.n:
+            by_probe[result.probe].append(result)
+    return [
+        (f"{probe.capitalize()}: accuracy relative to clean images", curves_figure(own[i : i + _LINES_A_FIGURE]))
+        for probe, own in by_probe.items()
+        for i in range(0, len(own), _LINES_A_FIGURE)
+    ] + figures
+
+
+def curves_figure(results: Sequence[FrequencyBias | Suppression]) -> Figure:
+    """Relative accuracy at each step of `frequency` or `suppression`, with a line and a 95 % band for each result."""
+    kinds = [*dict.fromkeys(curve.perturbation for result in results for curve in result.curves.values())]
+    figure = Figure(figsize=(_WIDTH, 3.5 + 0.2 * len(results)), layout="constrained")
+    panels = dict(zip(kinds, figure.subplots(1, len(kinds), sharey=True, squeeze=False)[0], strict=True))
+    lines = []
+    for place, result in enumerate(results):
+        drawn = [_draw_curve(panels[c.perturbation], c, result.floor, _look(place)) for c in result.curves.values()]
+        lines.append(drawn[0])
+    for kind, axes in panels.items():
+        axes.axhline(1, color=_GREY, linewidth=0.6, zorder=0)
+        _frame(axes, *_PANELS[kind])
+    first = panels[kinds[0]]
+    first.set_ylabel("accuracy relative to clean")
+    first.set_ylim(0, max(1.05, first.get_ylim()[1]))
+    lines += first.plot([], [], color=_GREY, linestyle=":", linewidth=1)
+    names = [f"{name} ({_sample(result)})" for result, name in zip(results, _names(results), strict=True)]
+    _legend(figure, lines, [*names, "guessing"])
+    return figure
+
+
+def critical_band_figure(result: CriticalBand) -> Figure:
+    """The accuracy heat map, and the thresholds with their fits beside the human channel."""
+    figure = Figure(figsize=(_WIDTH, 4.2), layout="constrained")
+    heat, channel = figure.subplots(1, 2)
+    figure.suptitle(_text(f"{_names([result])[0]} ({_sample(result)})"), fontsize=10, parse_math=False)
+    grid = 100 * np.array(result.grid, dtype=float)
+    heat.pcolormesh(*(np.arange(size + 1) - 0.5 for size in grid.shape[::-1]), grid, cmap="cividis", vmin=0, vmax=100)
+    for row, band in np.argwhere(np.isfinite(grid)):
+        value = grid[row, band]
+        heat.text(band, row, f"{value:.0f}", ha="center", va="center", color="black" if value > 50 else "white")
+    heat.set_yticks(range(len(result.noise_sds)), [f"{sd:g}" for sd in result.noise_sds])
+    heat.set_ylabel("noise SD")
+    clean = "" if result.accuracy is None else f" ({100 * result.accuracy:.0f} without noise)"
+
+    smooth = np.linspace(-0.3, len(result.frequencies) - 0.7, 200)
+    lines = channel.plot(smooth, gaussian(smooth, *gaussian_of(result.human)), color=_GREY, linestyle=":")
+    names = [f"humans: {result.human.bandwidth:.2f} octaves at {result.human.centre:.1f} cycles"]
+    for place, (name, fit) in enumerate((("normalised", result.normalised), ("raw", result.raw))):
+        look = _look(place)
+        levels = fit.thresholds or []
+        fill = {"markersize": 9, "markerfacecolor": "none"} if place else {}
+        lines += channel.plot(range(len(levels)), levels, **look | fill | {"linestyle": ""})
+        if fit.gaussian:
+            dash = "-" if fit.status == "ok" else "--"
+            channel.plot(smooth, gaussian(smooth, *fit.gaussian), color=look["color"], linestyle=dash, linewidth=1.2)
+        names.append(f"{name}: {_verdict(fit)}")
+    channel.set_yticks(range(STEPS + 1))
+    channel.set_ylim(-0.2, STEPS + 0.2)
+    channel.set_ylabel("threshold (steps down from the strongest noise)")
+    for axes, title in ((heat, f"Accuracy in %{clean}"), (channel, "Sensitivity to noise")):
+        axes.set_xticks(
+            np.log2(np.divide(result.frequencies, LOWEST_FREQUENCY)), [f"{f:g}" for f in result.frequencies]
+        )
+        _frame(axes, title, "noise band (cycles an image)")
+    _legend(figure, lines, names, columns=3)
+    return figure
+
+
+def spectrum_figure(spectra: Sequence[Spectrum]) -> Figure:
+    """The sets' spectra side by side: the unit-area curves, and power on logarithmic axes."""
+    figure = Figure(figsize=(_WIDTH, 3.6 + 0.07 * len(spectra)), layout="constrained")
+    density, power = figure.subplots(1, 2)
+    lines = []
+    for place, spectrum in enumerate(spectra):
+        look = _look(place) | {"marker": ""}
+        lines += density.plot(spectrum.frequencies, spectrum.density, **look)
+        power.loglog(spectrum.frequencies, spectrum.power, **look)
+    density.set_ylim(bottom=0)
+    density.set_ylabel("share of the area")
+    power.set_ylabel("power")
+    _frame(density, "Log power, summed over rings", "frequency (cycles an image)")
+    _frame(power, "Mean power in a ring", "frequency (cycles an image)")
+    short = max(len(spectrum.name) for spectrum in spectra) < 22
+    _legend(figure, lines, [f"{spectrum.name} (n = {spectrum.n:,})" for spectrum in spectra], columns=4 if short else 1)
+    return figure
+
+
+def _draw_curve(axes: Axes, curve: Curve, floor: float | None, look: dict[str, Any]) -> Any:
+    levels = [step.level for step in curve.steps]
+    low, high = np.array([step.interval or (np.nan, np.nan) for step in curve.steps]).T
+    axes.fill_between(levels, low, high, color=look["color"], alpha=0.15, linewidth=0)
+    if floor is not None:
+        axes.axhline(floor, color=look["color"], linestyle=":", linewidth=1)
+    axes.set_xticks(levels)
+    return axes.plot(levels, np.array([step.relative for step in curve.steps], dtype=float), **look)[0]
+
+
+def _look(place: int) -> dict[str, Any]:
+    return {
+        "color": _COLOURS[place % len(_COLOURS)],
+        "marker": _MARKERS[place % len(_MARKERS)],
+        "linestyle": _DASHES[place % 3],
+        "markersize": 4.5,
+    }
+
+
+def _frame(axes: Axes, title: str, across: str) -> None:
+    axes.set_title(title, fontsize=10)
+    axes.set_xlabel(across)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _legend(figure: Figure, lines: Sequence[Any], names: Sequence[str], columns: int = 1) -> None:
+    # Names are set afterwards, since matplotlib drops one that starts with an underscore and typesets dollars.
+    legend = figure.legend(lines, ["-"] * len(names), loc="outside lower center", ncols=columns, frameon=False)
+    for label, name in zip(legend.get_texts(), names, strict=True):
+        label.set(text=_text(name), parse_math=False, fontsize=9)
+
+
+def _text(text: str) -> str:
+    return textwrap.fill(re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", " ", text), 120)
+
+
+def _names(results: Sequence[ProbeResult]) -> list[str]:
+    """The model, and as much more as tells the results apart."""
+    sources, prompts = defaultdict(set), {result.condition for result in results}
+    for result in results:
+        sources[result.model, result.probe].add(result.source)
+    names = []
+    for r in results:
+        who = r.model if r.model and len(sources[r.model, r.probe]) == 1 else r.source
+        condition = textwrap.shorten(r.condition, 160, placeholder=" …") if r.readout != "classifier" else ""
+        names.append(f"{who}, {condition}" if condition and prompts != {"neutral"} else who)
+    return names
+
+
+def _sample(result: ProbeResult) -> str:
+    flags = [_FLAGS[warning.code] for warning in result.warnings if warning.code in _FLAGS]
+    return ", ".join([f"n = {result.n:,}", *["calibrated"] * result.calibrated, *flags])
+
+
+def _verdict(fit: Fit) -> str:
+    if fit.status == "ok":
+        return f"{fit.bandwidth:.2f} octaves at {fit.centre:.1f} cycles"
+    return "fit failed" if fit.status == "failed" else "fit on a bound (dashed)"

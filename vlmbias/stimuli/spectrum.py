@@ -1,0 +1,83 @@
+"""The radial power spectrum of a set, which shows whether sets differ in more than their cues."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from vlmbias.errors import InputError
+from vlmbias.stimuli.images import centre_crop, read_image, to_array
+from vlmbias.stimuli.loading import load_stimuli
+from vlmbias.stimuli.sets import StimulusSet
+
+SIZE = 224
+"""Every image is brought to this side, so that a ring is the same frequency in every set."""
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """A set's mean spectrum, with a value for each ring from 1 cycle an image to the highest frequency."""
+
+    name: str
+    n: int
+    resized: int
+    """Images that had another size. Resizing weakens the highest frequencies."""
+    frequencies: list[int]
+    density: list[float]
+    """log(1 + power), summed over the ring and scaled to unit area."""
+    power: list[float]
+    """The ring's mean power. Over all frequencies, power adds up to the variance of the pixels."""
+    slope: float | None
+    """Of log power against log frequency. Photographs have about -2 to -3, and white noise has 0."""
+    high_share: float
+    """The share of the power that lies above a quarter of the highest frequency."""
+
+
+def spectra(sets: Sequence[str | Path | StimulusSet], *, limit: int | None = None, seed: int = 0) -> list[Spectrum]:
+    """The spectrum of each set, from every image or from a seeded sample."""
+    if not sets:
+        raise InputError("Name at least one stimulus set.")
+    loaded = [load_stimuli(spec) for spec in sets]
+    names = [stimuli.name for stimuli in loaded]
+    return [
+        _spectrum(stimuli, stimuli.name if names.count(stimuli.name) == 1 else f"{stimuli.name} ({place})", limit, seed)
+        for place, stimuli in enumerate(loaded, 1)
+    ]
+
+
+def _spectrum(stimuli: StimulusSet, name: str, limit: int | None, seed: int) -> Spectrum:
+    cycles = np.fft.fftfreq(SIZE, 1 / SIZE)
+    rings = np.rint(np.hypot(cycles[:, None], cycles)).astype(int).ravel()
+    frequencies = np.arange(1, SIZE // 2 + 1)  # without the mean, and without the corners, whose rings are broken
+    sample, resized = stimuli.sample(limit, seed), 0
+    total, logged = np.zeros(SIZE * SIZE), np.zeros(SIZE * SIZE)
+    for stimulus in sample:
+        image = read_image(stimulus.path)
+        resized += image.size != (SIZE, SIZE)
+        own = _power(image).ravel()
+        total += own
+        logged += np.log1p(own)
+    summed, density = (np.bincount(rings, values)[frequencies] for values in (total, logged))
+    power = summed / np.bincount(rings)[frequencies] / len(sample) / SIZE**4
+    if summed.sum() < 1e-9:
+        raise InputError(f"Every image of {name} is one flat colour, so it has no spectrum.")
+    # Weighted so that each octave counts alike, although the last holds half of the rings.
+    weights = frequencies**-0.5
+    slope = np.polyfit(np.log(frequencies), np.log(power), 1, w=weights)[0] if (power > 1e-20).all() else None
+    return Spectrum(
+        name=name,
+        n=len(sample),
+        resized=resized,
+        frequencies=frequencies.tolist(),
+        density=(density / density.sum()).tolist(),
+        power=power.tolist(),
+        slope=None if slope is None else float(slope),
+        high_share=float(summed[frequencies > frequencies[-1] / 4].sum() / summed.sum()),
+    )
+
+
+def _power(image: Image.Image) -> np.ndarray:
+    framed = image if image.size == (SIZE, SIZE) else centre_crop(image, SIZE)
+    return np.abs(np.fft.fft2(to_array(framed.convert("L")))) ** 2
