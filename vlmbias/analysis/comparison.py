@@ -8,7 +8,7 @@ import pandas as pd
 
 from vlmbias.analysis.caveats import FEW
 from vlmbias.analysis.consistency import consistency_among, error_consistency
-from vlmbias.analysis.hits import cue_codes, is_conflict, label_codes, stimulus_hits
+from vlmbias.analysis.hits import accuracy, biases, cue_codes, is_conflict, label_codes, stimulus_hits
 from vlmbias.analysis.intervals import RESAMPLES
 from vlmbias.analysis.paired import paired_shift
 from vlmbias.analysis.result import Caveat, Figures, Interval, Intervals, Shares
@@ -23,6 +23,8 @@ class Comparison(Figures):
     n: int
     cue: str
     """The cue whose bias is tested."""
+    biases: tuple[Shares, Shares]
+    accuracies: tuple[float | None, float | None]
     difference: Shares
     interval: Intervals
     source_interval: Intervals | None
@@ -48,6 +50,7 @@ class Comparison(Figures):
 def compare_pair(first: Block, second: Block, names: Sequence[str], *, resamples: int = RESAMPLES) -> Comparison:
     """Compare two blocks that have the same ids and cues. The corrected p-values are those of a family of one."""
     shift = paired_shift(first, second, sources=True, resamples=resamples)
+    before, after = stimulus_hits(first).to_numpy(), stimulus_hits(second).to_numpy()
     consistency = error_consistency(first, second)
     among = (consistency_among(block, interval=False) for block in (first, second))
     few = Caveat(code="few_stimuli", message=f"With fewer than {FEW} stimuli in common the intervals are rough.")
@@ -56,12 +59,14 @@ def compare_pair(first: Block, second: Block, names: Sequence[str], *, resamples
         second=names[1],
         n=shift.n,
         cue=shift.cue,
+        biases=(biases(before, first.cues), biases(after, first.cues)),
+        accuracies=(accuracy(before), accuracy(after)),
         difference=shift.bias,
         interval=shift.interval,
         source_interval=shift.source_interval,
         p_value=shift.p_value,
         p_holm=shift.p_value,
-        t_test_p_value=t_test(stimulus_hits(first).to_numpy(), stimulus_hits(second).to_numpy()),
+        t_test_p_value=t_test(before, after),
         accuracy_difference=shift.accuracy,
         accuracy_interval=shift.accuracy_interval,
         accuracy_p_value=shift.accuracy_p_value,

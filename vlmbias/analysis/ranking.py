@@ -32,9 +32,11 @@ def ranked(results: Sequence[Result], blocks: Sequence[Block], baseline: str) ->
         peers[r.source, r.readout, r.perturbation, r.group].append(i)
     starts = {}
     for members in peers.values():
-        named = [i for i in members if results[i].condition == baseline]
-        if found := named or [i for i in members if results[i].prompt in prompts]:
-            starts.update(dict.fromkeys(members, found[0]))
+        found = [i for i in members if results[i].condition == baseline or results[i].prompt in prompts]
+        found.sort(key=lambda i: results[i].condition != baseline)
+        for i in members if found else ():
+            # Of several, take the one that differs in nothing but the prompt.
+            starts[i] = next((k for k in found if _settings(results[k]) == _settings(results[i])), found[0])
     if not starts:
         raise unknown("baseline", baseline, dict.fromkeys(n for r in results for n in (r.prompt, r.condition) if n))
 
@@ -65,3 +67,8 @@ def ranked(results: Sequence[Result], blocks: Sequence[Block], baseline: str) ->
             }
             rows.append(results[i].model_copy(update=update))
     return rows
+
+
+def _settings(result: Result) -> str:
+    """What a condition's name says beyond its prompt, such as `+orders=4`."""
+    return result.condition.removeprefix(result.prompt or "")

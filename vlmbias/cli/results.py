@@ -23,7 +23,7 @@ def print_results(results: Sequence["Result"], *, as_json: bool, classes: bool =
     if as_json:
         print_json({"results": [result.model_dump(mode="json") for result in results]})
         return
-    named = list(zip(row_names(results), results, strict=True))
+    named = _named(results)
     by_cues: dict[tuple[str, ...], Named] = defaultdict(list)
     for name, result in named:
         by_cues[result.cues].append((name, result))
@@ -38,23 +38,26 @@ def print_results(results: Sequence["Result"], *, as_json: bool, classes: bool =
     print_warnings([(name, result.warnings) for name, result in named])
 
 
-def row_names(results: Sequence["Result"]) -> list[str]:
-    """Short names that tell the rows apart."""
-    sources, conditions = {r.source for r in results}, {r.condition for r in results}
-    models_differ = len({r.model for r in results} - {None}) == len(sources)
-    names = []
-    for r in results:
-        parts = [(r.model if models_differ else r.source) or r.source] if len(sources) > 1 else []
-        if len(sources) == 1 or (len(conditions) > 1 and r.prompt is not None) or _has_siblings(r, results):
-            parts.append(r.condition)
-        if r.group is not None:
-            parts.append(f"[{r.group or 'blank'}]")
-        names.append(" ".join(parts))
-    return names
+def print_confidence(results: Sequence["Result"]) -> None:
+    """Print how sure each observer is of each cue."""
+    rows: list[list[object]] = []
+    for name, result in _named(results):
+        if (c := result.confidence) is not None:
+            overall = [percent(c.top_two), percent(c.calibration_error)]
+            for place, cue in enumerate(result.cues):
+                means = [percent(d and d.mean) for d in (c.in_cue[cue], c.when_chosen[cue])]
+                rows.append(["", cue, *means] + [""] * 2 if place else [name, cue, *means, *overall])
+    say()
+    if rows:
+        print_fitted(["confidence", "cue", "mean", "when chosen", "top two", "calibration error"], rows)
+    else:
+        say("These trials hold no probabilities, so there is no confidence to show.", style="dim")
 
 
-def _has_siblings(result: "Result", results: Sequence["Result"]) -> bool:
-    return any(other.source == result.source and other.condition != result.condition for other in results)
+def _named(results: Sequence["Result"]) -> Named:
+    from vlmbias.scoring.names import row_names
+
+    return list(zip(row_names(results), results, strict=True))
 
 
 def print_warnings(rows: Sequence[tuple[str, Sequence["Caveat"]]]) -> None:
@@ -103,6 +106,14 @@ def points_range(interval: Sequence[float] | None) -> str:
 
 def p_text(p: float | None) -> str:
     return "–" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def kappa_text(kappa: float | None) -> str:
+    return "–" if kappa is None else f"{kappa:.3f}"
+
+
+def kappa_range(interval: Sequence[float] | None) -> str:
+    return "–" if interval is None else f"{kappa_text(interval[0])} to {kappa_text(interval[1])}"
 
 
 def _print_figures(cues: tuple[str, ...], rows: Named) -> None:
@@ -167,6 +178,10 @@ def _print_extras(cues: tuple[str, ...], rows: Named) -> None:
         [(name, r) for name, r in rows if r.captions],
         lambda r: _caption_cells(r, cues[0]),
     )
+    people = [[name, kappa_text(k.kappa), kappa_range(k.interval)] for name, r in rows if (k := r.among_people)]
+    if people:
+        say()
+        print_fitted(["among people", "error consistency", "95% interval"], people)
 
 
 def _caption_cells(result: "Result", cue: str) -> list[object]:

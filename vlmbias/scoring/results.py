@@ -27,8 +27,13 @@ class Results(Sequence[Result]):
     ) -> "Results":
         """Summarise the blocks. With `baseline`, a prompt's or condition's name, rank the rows against it."""
         raw = tuple(blocks)
-        results = [result for block in raw for result in summarise(block, calibrate=calibrate, by=by)]
-        counted = tuple(map(calibrated, raw)) if calibrate else raw
+        # People have no scores, and shouldn't stop a calibrated model from being shown beside them.
+        is_model = ["subject" not in block.trials.columns for block in raw]
+        asked = [
+            (block, calibrate and (model or not any(is_model))) for block, model in zip(raw, is_model, strict=True)
+        ]
+        results = [result for block, wanted in asked for result in summarise(block, calibrate=wanted, by=by)]
+        counted = tuple(calibrated(block) if wanted else block for block, wanted in asked)
         if baseline is not None:
             results = ranked(results, [part for block in counted for _, part in groups(block, by)], baseline)
         return cls(tuple(results), counted)

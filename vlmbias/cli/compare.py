@@ -1,0 +1,127 @@
+"""`vlmbias compare`."""
+
+import math
+from typing import TYPE_CHECKING
+
+from vlmbias.cli.output import percent, print_json, say
+from vlmbias.cli.results import (
+    kappa_range,
+    kappa_text,
+    p_text,
+    points,
+    points_range,
+    print_fitted,
+    print_warnings,
+    print_wrapped,
+)
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from vlmbias.analysis import Caveat, Comparison
+    from vlmbias.scoring import Comparisons
+
+_MATRIX_COLUMNS = 8
+
+
+def compare(*sources: str, reparse: bool = False, calibrate: bool = False, json: bool = False) -> None:
+    """Test whether observers differ, on the stimuli that they share.
+
+    Parameters
+    ----------
+    sources
+        Two or more run folders, RUN#condition, CSV logs or groups of people, such as human. A run stands for all
+        its conditions. More than two give a matrix, with Holm's correction.
+    reparse
+        Derive each generated answer's label again, instead of using the stored one.
+    calibrate
+        Remove each model's standing preference for some labels.
+    json
+        Print one JSON object.
+    """
+    from vlmbias import scoring
+
+    found = scoring.compare(*sources, reparse=reparse, calibrate=calibrate)
+    if json:
+        print_json(found.to_json())
+    elif len(found.names) == 2:
+        _print_pair(found[0])
+    else:
+        _print_many(found)
+
+
+def _print_pair(pair: "Comparison") -> None:
+    print_wrapped(f"first:  {pair.first}", style="bold")
+    print_wrapped(f"second: {pair.second}", style="bold")
+    cues = list(pair.difference)
+    rows = [
+        [
+            f"{cue} bias",
+            *(percent(bias[cue]) for bias in pair.biases),
+            points(pair.difference[cue]),
+            points_range(pair.interval[cue]),
+            points_range(pair.source_interval and pair.source_interval[cue]),
+            p_text(pair.p_value) if cue == pair.cue else "",
+        ]
+        for cue in (cues if len(cues) > 2 else cues[:-1])
+    ]
+    change = [points(pair.accuracy_difference), points_range(pair.accuracy_interval), "", p_text(pair.accuracy_p_value)]
+    rows.append(["accuracy", *map(percent, pair.accuracies), *change])
+    print_fitted(["", "first", "second", "difference", "95% interval", "source interval", "paired p"], rows)
+    print_wrapped(
+        f"Percentages of {pair.n} stimuli. An unpaired t-test gives p: {p_text(pair.t_test_p_value)}.", style="dim"
+    )
+    say()
+    among = "".join(f" Among the {side}'s people: {kappa_text(kappa)}." for side, kappa in pair.among_people.items())
+    interval = f" ({kappa_range(pair.error_consistency_interval)})" if pair.error_consistency_interval else ""
+    print_wrapped(f"Error consistency on {pair.shared} stimuli: {kappa_text(pair.error_consistency)}{interval}.{among}")
+    say()
+    moved = [[outcome, *(f"{round(count, 1):g}" for count in row.values())] for outcome, row in pair.moves.items()]
+    print_fitted(["first ↓  second →", *pair.moves], moved)
+    print_warnings([("", pair.warnings)])
+
+
+def _print_many(found: "Comparisons") -> None:
+    number = {name: place for place, name in enumerate(found.names, start=1)}
+    rows = [
+        [
+            f"{number[name]}. {name}",
+            r.n,
+            percent(r.accuracy),
+            percent(r.bias[r.cues[0]]),
+            kappa_text(r.among_people and r.among_people.kappa),
+        ]
+        for name, r in zip(found.names, found.results, strict=True)
+    ]
+    cue = " or ".join(dict.fromkeys(pair.cue for pair in found))
+    print_fitted(["", "n", "accuracy", f"{cue} bias", "consistency among people"], rows)
+    for title, figure, p_figure in (
+        (f"{cue} bias", "difference", "p_holm"),
+        ("accuracy", "accuracy_difference", "accuracy_p_holm"),
+    ):
+        values, marks = found.matrix(figure), found.matrix(p_figure) < 0.05
+        cells = values.map(lambda value: "" if math.isnan(value) else points(value)) + marks.map(
+            lambda mark: "*" * mark
+        )
+        _print_matrix(f"Difference in {title}, column minus row (* p < 0.05 after Holm's correction)", cells.to_numpy())
+    kappas = found.matrix("error_consistency").map(lambda value: "" if math.isnan(value) else kappa_text(value))
+    _print_matrix("Error consistency", kappas.to_numpy())
+    print_warnings([(f"{number[pair.first]} and {number[pair.second]}", _own(pair)) for pair in found])
+    print_warnings([(name, result.warnings) for name, result in zip(found.names, found.results, strict=True)])
+    print_warnings([("", found.warnings)])
+
+
+def _own(pair: "Comparison") -> list["Caveat"]:
+    """A pair's warnings without those of its sources, which are shown once."""
+    return [w for w in pair.warnings if not w.message.startswith((f"{pair.first}: ", f"{pair.second}: "))]
+
+
+def _print_matrix(title: str, cells: "np.ndarray") -> None:
+    if (cells == "").all():
+        return
+    say()
+    say(title, style="bold")
+    for start in range(0, len(cells), _MATRIX_COLUMNS):
+        columns = range(start, min(start + _MATRIX_COLUMNS, len(cells)))
+        rows = [[place, *row[columns]] for place, row in enumerate(cells, start=1)]
+        print_fitted(["", *(str(column + 1) for column in columns)], rows)

@@ -1,0 +1,145 @@
+"""The table that `export` writes, and how it is read back."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from vlmbias.errors import InputError
+from vlmbias.runs.logged import stored_labels
+from vlmbias.runs.sheets import Sheet, header_key
+from vlmbias.stimuli.cards import known_card, known_names
+from vlmbias.trials import COLUMN, CUE, LOGP, SOURCE, Block
+
+logger = logging.getLogger(__name__)
+
+_LEADING = ("id", "image", "condition", "prompt", "order", "repeat", "perturbation")
+_ANSWER = ("response", "pred_label", "pred_conf")
+_OPTIONAL = ("mentions", "subject")
+# What figures depend on and trials don't show. The labels can be many, so only a condition's first row has them.
+MODEL, READOUT, MISSING, LABELS = "run:model", "run:readout", "run:missing", "run:labels"
+
+
+def fits(columns: set[str]) -> bool:
+    return {"id", "condition", "order", "repeat", "pred_label"} <= columns
+
+
+def table(blocks: Sequence[Block]) -> pd.DataFrame:
+    """Every trial of these blocks, with all that is needed to score them again."""
+    tables, notes = [], []
+    for block in blocks:
+        mistakable = [name for name in block.trials.columns if _is_mistakable(name, block.cues)]
+        rows = replace(block, trials=block.trials.drop(columns=mistakable)).table()
+        rows = pd.concat([rows, block.trials[mistakable]], axis=1)
+        if "mentions" in block.trials:
+            rows["mentions"] = rows["mentions"].map(lambda names: _json(list(names)), na_action="ignore")
+        labels = [_json(block.labels) if place == 0 else None for place in range(len(rows))]
+        note = {MODEL: block.model, READOUT: block.readout, MISSING: block.missing, LABELS: labels}
+        tables.append(rows)
+        notes.append(pd.DataFrame(note, index=rows.index))
+    return pd.concat([pd.concat(tables, ignore_index=True), pd.concat(notes, ignore_index=True)], axis=1)
+
+
+def _is_mistakable(column: str, cues: Sequence[str]) -> bool:
+    """Whether a user's column needs its prefix, so as not to be read back as one of ours."""
+    name = column.removeprefix(COLUMN)
+    ours = header_key(name) in (*_OPTIONAL, *(header_key(f"{cue}_source") for cue in cues))
+    return column.startswith(COLUMN) and (ours or ":" in name or header_key(name).startswith("logp_"))
+
+
+def _json(names: Sequence[str]) -> str:
+    return json.dumps(names, ensure_ascii=False)
+
+
+def read(sheet: Sheet) -> list[Block]:
+    """A block for each condition."""
+    columns = sheet.cells.columns.tolist()
+    after, before = sheet.name("perturbation"), sheet.name("response")
+    cues = columns[columns.index(after) + 1 : columns.index(before)] if after and before else []
+    if not cues or any(sheet.name(name) in cues for name in (*_LEADING, *_ANSWER)):
+        raise InputError(f"{sheet.path} must have its cue columns between perturbation and response, as `export` does.")
+    parts = sheet.cells.groupby([sheet.text(MODEL), sheet.filled("condition")], sort=False)
+    return [_block(Sheet(sheet.path, cells), cues) for _, cells in parts]
+
+
+def _block(sheet: Sheet, cue_columns: list[str]) -> Block:
+    source, cues = str(sheet.path), tuple(name.removeprefix(CUE) for name in cue_columns)
+    labels, readout = _labels(sheet, cue_columns), _first(sheet, READOUT)
+    columns = {"id": sheet.filled("id"), "image": sheet.text("image")}
+    columns |= {name: _counts(sheet, name) for name in ("order", "repeat")}
+    for cue, name in zip(cues, cue_columns, strict=True):
+        sheet.require(sheet.text(name).isin(labels), name, "is not one of the labels")
+        columns[CUE + cue] = sheet.text(name)
+    responses = sheet.cells[sheet.name("response")]
+    columns["response"] = responses if readout in ("text", "caption") else responses.mask(responses == "")
+    columns["pred_label"] = stored_labels(sheet.text("pred_label"), labels, source)
+    columns["pred_conf"] = sheet.numbers("pred_conf")
+    used = {*cue_columns, *map(sheet.name, (*_LEADING, *_ANSWER, MODEL, READOUT, MISSING, LABELS))}
+    ours = {SOURCE + cue: f"{cue}_source" for cue in cues} | {LOGP + label: f"logp_{label}" for label in labels}
+    scored = any(sheet.text(name).any() for name in sheet.cells if header_key(name).startswith(("logp_", LOGP)))
+    for column, plain in (ours | {name: name for name in _OPTIONAL}).items():
+        name = column if column in sheet.cells else sheet.name(plain)
+        if name is None or name in used:
+            continue
+        used.add(name)
+        if column.startswith(LOGP):
+            if scored:
+                columns[column] = sheet.numbers(name)
+        elif column == "mentions":
+            if sheet.text(name).any():
+                columns[column] = pd.Series({line: _names(sheet, line, name) for line in sheet.cells.index})
+        elif sheet.text(name).any():
+            columns[column] = sheet.text(name)
+    columns |= {COLUMN + name.removeprefix(COLUMN): sheet.text(name) for name in sheet.cells if name not in used}
+    trials = pd.DataFrame(columns)
+    key = ["id", "order", "repeat"]
+    sheet.require(~trials.duplicated(key), "id", "is there twice with the same condition, order and repeat")
+    first = trials.groupby("id")[[CUE + cue for cue in cues]].transform("first")
+    sheet.require((first == trials[first.columns]).all(axis=1), "id", "has other cue labels in an earlier row")
+    return Block(
+        source=source,
+        model=_first(sheet, MODEL),
+        readout=readout,
+        condition=sheet.text("condition").iloc[0],
+        prompt=_first(sheet, "prompt"),
+        cues=cues,
+        labels=labels,
+        trials=trials.sort_values(key, ignore_index=True),
+        perturbation=_first(sheet, "perturbation"),
+        missing=int(_counts(sheet, MISSING).max()) if MISSING in sheet else 0,
+    )
+
+
+def _first(sheet: Sheet, column: str) -> str | None:
+    return sheet.text(column).iloc[0] or None
+
+
+def _counts(sheet: Sheet, column: str) -> pd.Series:
+    values = sheet.numbers(column)
+    sheet.require(values.between(0, 2**31) & (values % 1 == 0), column, "is not a whole number from 0 up")
+    return values.astype(int)
+
+
+def _names(sheet: Sheet, line: int, column: str) -> list[str] | None:
+    cell = sheet.cells.at[line, sheet.name(column)].strip()
+    try:
+        names = json.loads(cell) if cell else None
+    except (ValueError, RecursionError):
+        names = cell
+    if names is not None and not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise sheet.fault(line, column, "is not a JSON list of labels")
+    return names
+
+
+def _labels(sheet: Sheet, cue_columns: list[str]) -> tuple[str, ...]:
+    stated = sheet.cells.index[sheet.text(LABELS) != ""]
+    if len(stated) and (names := _names(sheet, stated[0], LABELS)):
+        return tuple(dict.fromkeys(names))
+    if scored := [name[len("logp_") :] for name in sheet.cells if name.casefold().startswith(("logp_", LOGP))]:
+        return tuple(scored)
+    seen = {cell for name in (*cue_columns, "pred_label") for cell in sheet.text(name)} - {""}
+    logger.warning("%s has lost its %s, so chance and the options' order are inferred.", sheet.path, LABELS)
+    known = (known_card(name).labels for name in known_names())
+    return next((labels for labels in known if seen <= set(labels)), tuple(sorted(seen)))

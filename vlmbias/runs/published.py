@@ -1,0 +1,41 @@
+"""The figures of published models on the cue-conflict set, as points of reference."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from vlmbias.stimuli.cards import known_card
+
+
+@dataclass(frozen=True)
+class Published:
+    """Show `credit` wherever the figures are shown."""
+
+    stimuli: str
+    cues: tuple[str, ...]
+    credit: str
+    table: pd.DataFrame
+    """A row for each model and setting: `model`, `readout`, `template` (zero-shot only), `n`, `<cue>_hits`,
+    `bias` (of the first cue) and `accuracy`."""
+
+
+def published() -> Published:
+    """The reference points that ship with vlmbias."""
+    content = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+    cues, n = known_card(content["stimuli"]).cues, content["n"]
+    rows = [
+        {
+            "model": model,
+            "readout": setting["readout"],
+            "template": setting.get("template"),
+            "n": n,
+            **{f"{cue}_hits": count for cue, count in zip(cues, hits, strict=True)},
+            "bias": hits[0] / sum(hits),
+            "accuracy": sum(hits) / n,
+        }
+        for setting in content["setting"]
+        for model, hits in setting["hits"].items()
+    ]
+    return Published(content["stimuli"], cues, content["credit"], pd.DataFrame(rows))

@@ -1,0 +1,87 @@
+"""From what a user names as a source to blocks of trials."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from vlmbias.errors import InputError, unknown
+from vlmbias.runs import exported, psychophysics, study_logs
+from vlmbias.runs.folder import RunFolder
+from vlmbias.runs.humans import GROUPS, fetch_humans
+from vlmbias.runs.sheets import Sheet, header_key, read_sheet
+from vlmbias.trials import Block
+
+logger = logging.getLogger(__name__)
+
+_NOT_TEXT = (b"PK\x03\x04", b"PAR1", b"\x89PNG", b"\xff\xd8\xff", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"%PDF")
+
+
+def read_source(spec: str | Path, *, reparse: bool = False) -> list[Block]:
+    """The blocks of a run folder, a CSV, a folder of CSVs or a group of people. `SOURCE#condition` picks one."""
+    if isinstance(spec, str) and spec in GROUPS:
+        if Path(spec).exists():
+            logger.info("%s means the published group. Write ./%s for the one in this folder.", spec, spec)
+        return [replace(block, source=spec, model=spec) for block in _read_files(fetch_humans(spec), reparse)]
+    path, condition = _locate(str(spec))
+    if (run := RunFolder(path)).exists:
+        if blocks := run.blocks(condition):
+            return blocks
+        raise InputError(f"{path} has no conditions yet. Run `vlmbias measure` on it.")
+    blocks = _read_files(path, reparse)
+    chosen = [block for block in blocks if condition in (None, block.condition)]
+    if not chosen:
+        raise unknown(f"condition in {path}:", str(condition), dict.fromkeys(block.condition for block in blocks))
+    return chosen
+
+
+def _locate(spec: str) -> tuple[Path, str | None]:
+    """Paths and conditions may both hold a #, so the longest path that exists wins."""
+    for end in [len(spec), *reversed([place for place, sign in enumerate(spec) if sign == "#"])]:
+        path = Path(spec[:end]).expanduser()
+        if end and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name)
+            return path, spec[end + 1 :] or None
+    if spec.casefold().startswith(psychophysics.HUMAN) and not {"/", "."} & set(spec):
+        raise unknown("group of people", spec, GROUPS)
+    raise InputError(f"{spec!r} does not exist. A source is a run folder, RUN#condition, a CSV log, or `human`.")
+
+
+def _read_files(path: Path, reparse: bool) -> list[Block]:
+    blocks, pooled = [], []
+    for file in _logs_in(path) if path.is_dir() else [path]:
+        sheet = _read_log(file)
+        columns = {header_key(name) for name in sheet.cells.columns}
+        if exported.fits(columns):
+            blocks += exported.read(sheet)
+        elif psychophysics.fits(columns):
+            pooled.append(sheet)
+        else:
+            blocks.append(study_logs.read(sheet, reparse=reparse))
+    return blocks + (psychophysics.read(pooled, str(path)) if pooled else [])
+
+
+def _logs_in(folder: Path) -> Sequence[Path]:
+    entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
+    if files := [path for path in entries if path.suffix.lower() in (".csv", ".tsv") and path.is_file()]:
+        return files
+    inner = next(
+        (found.parent for glob in ("*/run.json", "*/*/run.json", "*/*.csv") for found in folder.glob(glob)), ""
+    )
+    raise InputError(f"{folder} has no run.json and no CSV logs.{inner and f' Did you mean {inner}?'}")
+
+
+def _read_log(file: Path) -> Sheet:
+    if file.name == "run.json":
+        raise InputError(f"{file} is part of a run. Give its folder, {file.parent}.")
+    if file.is_file():  # a pipe can be read only once
+        with file.open("rb") as opened:
+            if opened.read(4).startswith(_NOT_TEXT):
+                raise InputError(f"{file} is not a text file. Save the log as CSV.")
+    sheet = read_sheet(file, lambda columns: any(kind.fits(columns) for kind in (exported, psychophysics, study_logs)))
+    if sheet is None:
+        raise InputError(
+            f"{file} is not a log of trials. It needs the columns image and pred_label; or subj, object_response, "
+            "category and imagename; or those of `vlmbias export`."
+        )
+    return sheet

@@ -1,0 +1,126 @@
+"""The logs of Gavrikov et al. (2025): VQA answers, captions, CLIP and classifier labels, and top tokens."""
+
+import ast
+import logging
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+import numpy as np
+import pandas as pd
+
+from vlmbias.errors import InputError
+from vlmbias.runs.logged import named_cues, numbered, stem, stored_labels
+from vlmbias.runs.sheets import Sheet
+from vlmbias.stimuli.cards import STANDARD, known_card
+from vlmbias.trials import LOGP, Block
+
+logger = logging.getLogger(__name__)
+
+_READOUTS = {"vqa": "text", "top-tokens": "letter"}
+_NO_CLASS = "X"
+# The 16-bit probabilities often tie. This keeps the order that the log gives them, which the published figures use.
+_TIE_BREAK = 1e-12
+
+
+def fits(columns: set[str]) -> bool:
+    return "image" in columns and bool(columns & {"pred_label", "response", "top_tokens"})
+
+
+def read(sheet: Sheet, *, reparse: bool = False) -> Block:
+    """The log's trials with their stored labels. `reparse` reads the judge's verdicts more freely."""
+    card, source = known_card(STANDARD), str(sheet.path)
+    images = sheet.filled("image").map(stem)
+    cues = named_cues(images, card.cues, card.labels)
+    sheet.require(cues.notna().all(axis=1), "image", f"is not the name of a {STANDARD} stimulus, such as cat1-dog2")
+    task = _task(sheet, card.labels)
+    if task == "top-tokens":
+        answers = _top_tokens(sheet, card.labels)
+    elif "pred_label" in sheet or (reparse and task == "vqa"):
+        answers = pd.DataFrame(
+            {
+                "response": sheet.text("response") if "response" in sheet else None,
+                "pred_label": stored_labels(sheet.text("pred_label"), card.labels, source),
+                "pred_conf": sheet.numbers("pred_conf"),
+            }
+        )
+    else:
+        raise InputError(f"{source} has no pred_label column. If its responses answer the options, add --reparse.")
+    if "pred_llm_judge" in sheet:
+        answers["mentions"] = [_mentions(cell, card.labels, reparse) for cell in sheet.text("pred_llm_judge")]
+    if twice := int(images.duplicated().sum()):
+        logger.warning("%s: %d rows name an image again. They count as its repeats, and are averaged.", source, twice)
+    return Block(
+        source=source,
+        model=re.sub(r"^\d{4}[\dx]{4}_[\dy]{6}_", "", sheet.path.stem),
+        readout=_READOUTS.get(task, task),
+        condition=task,
+        prompt=None,
+        cues=card.cues,
+        labels=card.labels,
+        trials=numbered(pd.concat([pd.DataFrame({"id": images, "image": images}), cues, answers], axis=1)),
+    )
+
+
+def _task(sheet: Sheet, labels: Sequence[str]) -> str:
+    """The logs don't say what made them, but their columns show it."""
+    if "top_tokens" in sheet:
+        return "top-tokens"
+    if "pred_llm_judge" in sheet:
+        return "caption"
+    responses, scored = sheet.text("response"), (sheet.numbers("pred_conf").between(0, 1, inclusive="neither")).any()
+    if "response" not in sheet or ("timestamp" not in sheet and "pred_label" in sheet and responses.isin(labels).all()):
+        return "zero-shot" if scored else "classifier"
+    return "caption" if scored and responses.str.split().str.len().median() > 2 else "vqa"
+
+
+def _top_tokens(sheet: Sheet, labels: Sequence[str]) -> pd.DataFrame:
+    """The answer is the likeliest letter. A letter that is not among the tokens is unknown."""
+    places = {letter: place for place, letter in enumerate(ascii_uppercase[: len(labels)])}
+    probabilities = np.full((len(sheet.cells), len(labels)), np.nan)
+    rows = []
+    for row, line in zip(probabilities, sheet.cells.index, strict=True):
+        tokens, values = _listed(sheet, line, "top_tokens", str), _listed(sheet, line, "top_probs", int | float)
+        if len(tokens) != len(values) or not all(0 <= value <= 1 for value in values):
+            raise sheet.fault(line, "top_probs", "is not one probability for each token")
+        found: dict[int, float] = {}
+        for rank, (token, value) in enumerate(zip(tokens, values, strict=True)):
+            if (place := places.get(token.strip(" ▁Ġ"))) is not None:
+                row[place] = found[place] = found.get(place, 0.0) + value * (1 - rank * _TIE_BREAK)
+        best = max(found, key=found.__getitem__) if any(found.values()) else None
+        answer = (None, np.nan) if best is None else (labels[best], found[best] / sum(found.values()))
+        rows.append((tokens[0] if tokens else None, *answer))
+    answers = pd.DataFrame(rows, index=sheet.cells.index, columns=["response", "pred_label", "pred_conf"])
+    with np.errstate(divide="ignore"):
+        answers[[LOGP + label for label in labels]] = np.log(probabilities)
+    return answers
+
+
+def _listed(sheet: Sheet, line: int, column: str, kind: object) -> list:
+    name = sheet.name(column)
+    if name is None:
+        raise InputError(f"{sheet.path} has no {column} column.")
+    try:
+        items = ast.literal_eval(sheet.cells.at[line, name].strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        items = None
+    if not isinstance(items, list) or not all(isinstance(item, kind) for item in items):  # type: ignore[arg-type]
+        raise sheet.fault(line, column, "is not a list as Python writes it")
+    return items
+
+
+def _mentions(verdict: str, labels: Sequence[str], freely: bool) -> list[str] | None:
+    """The classes in the judge's verdict, or None if it is not a plain list of option letters.
+
+    The published shares count only a bare letter as single-class, and not `B. bear`, which is read only `freely`.
+    """
+    if verdict == _NO_CLASS:
+        return []
+    options = dict(zip(ascii_uppercase, labels, strict=False))
+    if freely:
+        letters = [letter for word in re.findall(r"\b[A-Z]+\b", verdict) for letter in word if letter != _NO_CLASS]
+    else:
+        letters = re.split(r"[\s,]+", verdict)
+    if not letters or not set(letters) <= set(options):
+        return None
+    return [options[letter] for letter in dict.fromkeys(letters)]

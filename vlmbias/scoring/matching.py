@@ -1,0 +1,96 @@
+"""Finding the stimuli that two sources share, when a run knows them by path and content and a log only by name."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pandas as pd
+
+from vlmbias.analysis import Caveat
+from vlmbias.errors import InputError
+from vlmbias.runs.folder import RunFolder
+from vlmbias.runs.psychophysics import STIMULUS_SET
+from vlmbias.stimuli.cards import known_names
+from vlmbias.stimuli.listing import spelling_key
+from vlmbias.trials import CUE, SOURCE, Block
+
+
+@dataclass(frozen=True)
+class Match:
+    """Two blocks cut down to their shared stimuli, both under the first's ids and cues."""
+
+    first: Block
+    second: Block
+    warnings: list[Caveat]
+
+
+class Shown:
+    """A block, with what is known of its stimuli. Reuse one to match a block many times."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.name = f"{block.source} ({block.condition})"
+        self._run = RunFolder(block.source)
+
+    @cached_property
+    def stimuli(self) -> pd.DataFrame:
+        """A row for each stimulus: `id`, `image`, the cues' labels, and `digest` if the source is a run folder."""
+        rows = self.block.trials.drop_duplicates("id")
+        table = rows[["id", "image"]].astype(object)
+        for cue in self.block.cues:
+            table[CUE + cue] = rows[CUE + cue].map(spelling_key).astype(object)
+        if self._run.exists:
+            table["digest"] = table["id"].map(self._run.stimuli().set_index("id")["digest"])
+        return table
+
+    @cached_property
+    def known_set(self) -> str | None:
+        if self._run.exists:
+            name = self._run.record.stimuli.name
+        else:
+            name = next(iter(self.block.trials.get(STIMULUS_SET, ())), None)
+        return name if name in known_names() else None
+
+
+def match(first: Block | Shown, second: Block | Shown) -> Match:
+    """Pair the stimuli by content where both sources are runs, and otherwise by name. Their labels must agree."""
+    ours, theirs = (each if isinstance(each, Shown) else Shown(each) for each in (first, second))
+    cues, both = ours.block.cues, f"{ours.name} and {theirs.name}"
+    if len(cues) == len(theirs.block.cues) == 1:  # a lone cue is the same whatever it is called
+        renamed = {prefix + theirs.block.cues[0]: prefix + cues[0] for prefix in (CUE, SOURCE)}
+    elif set(cues) == set(theirs.block.cues):
+        renamed = {}
+    else:
+        raise InputError(f"{both} have different cues: {', '.join(cues)} against {', '.join(theirs.block.cues)}.")
+    left, right = ours.stimuli, theirs.stimuli.rename(columns=renamed)
+    by_content = "digest" in left and "digest" in right
+    if not by_content and ours.known_set and theirs.known_set not in (None, ours.known_set):
+        raise InputError(f"{both} saw different images: {ours.known_set} and {theirs.known_set}.")
+    keys = [["id", "digest"], ["digest"]] if by_content else [["id"], ["image"]]
+    pairs = _pairs(left, right, [[*key, *(CUE + cue for cue in cues)] for key in keys])
+    unpaired = left[~left["id"].isin(pairs.values())], right[~right["id"].isin(pairs.keys())]
+    namesakes = int(unpaired[0]["image"].isin(unpaired[1]["image"]).sum())
+    doubt = f" {namesakes} with a name in common differ in content or labels, or can't be told apart." * bool(namesakes)
+    if not pairs:
+        raise InputError(f"{both} have no stimulus in common.{doubt}")
+
+    warnings = []
+    if len(pairs) < max(len(left), len(right)):
+        message = f"They saw {len(left)} and {len(right)} stimuli, and are compared on the {len(pairs)} in common."
+        warnings.append(Caveat(code="different_stimuli", message=message + doubt))
+    if set(map(spelling_key, ours.block.labels)) != set(map(spelling_key, theirs.block.labels)):
+        message = "They chose from different lists of labels, so their tasks were not equally hard."
+        warnings.append(Caveat(code="different_labels", message=message))
+    trials = theirs.block.only(pairs).trials.rename(columns=renamed)
+    aligned = replace(theirs.block, cues=cues, trials=trials.assign(id=trials["id"].map(pairs)))
+    return Match(ours.block.only(pairs.values()), aligned, warnings)
+
+
+def _pairs(left: pd.DataFrame, right: pd.DataFrame, keys: list[list[str]]) -> dict[str, str]:
+    """The left id for each right id. A key that several stimuli share pairs none of them."""
+    pairs: dict[str, str] = {}
+    for key in keys:
+        ours, theirs = (side.drop_duplicates(key, keep=False) for side in (left, right))
+        ours, theirs = ours[~ours["id"].isin(pairs.values())], theirs[~theirs["id"].isin(pairs.keys())]
+        found = ours.assign(ours=ours["id"]).merge(theirs.assign(theirs=theirs["id"]), on=key)
+        pairs |= dict(zip(found["theirs"].tolist(), found["ours"].tolist(), strict=True))
+    return pairs
