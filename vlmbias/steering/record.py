@@ -1,0 +1,191 @@
+"""What steering.json holds: every search made in a run folder. Shares, and changes in them, are fractions."""
+
+import json
+import re
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+from pydantic import ValidationError
+
+from vlmbias.analysis.result import Caveat, Figures, Result, Shift
+from vlmbias.errors import InputError, first_line
+from vlmbias.files import write_whole
+from vlmbias.prompts import Wording
+
+FILE = "steering.json"
+FORMAT_VERSION = 1
+
+Method = Literal["evolve", "llm", "guidance"]
+SplitKind = Literal["sources", "strict"]
+Verdict = Literal["steered", "too_costly", "not_found"]
+
+
+class Settings(Figures):
+    """What a search was asked to do."""
+
+    toward: str
+    method: Method
+    readout: str
+    calibrated: bool
+    """Whether the search's figures are calibrated. It holds for all of them, unless a field says otherwise."""
+    budget: int
+    max_accuracy_drop: float
+    seed: int
+    llm: str | None = None
+    away: str | None = None
+    target: float | None = None
+
+
+class Halves(Figures):
+    """The ids of the conflict stimuli on each side. A race takes the search half in this order."""
+
+    kind: SplitKind
+    search: tuple[str, ...]
+    held_out: tuple[str, ...]
+    dropped: int
+    """Conflict stimuli with sources on both sides, which a strict split leaves out."""
+
+
+class Standing(Figures):
+    """Figures on the first `n` stimuli of the search half, and their shifts from neutral on those same stimuli.
+
+    `bias` and `hits` are the wanted cue's. Samples differ in size, so compare candidates by their shifts.
+    """
+
+    n: int
+    bias: float | None
+    hits: float
+    accuracy: float
+    bias_shift: float | None
+    hits_shift: float
+    accuracy_shift: float
+    gain: float
+    """`hits_shift`, less what a general rise in accuracy or a new favourite label explains."""
+    eligible: bool
+    """Whether the gain is positive and the loss of accuracy is within the limit."""
+
+
+class Candidate(Standing):
+    """A prompt, with its standing on the largest sample that it reached."""
+
+    name: str
+    """Its text, which also names its condition in the run folder."""
+    wording: Wording
+    round: int
+
+
+class DialPoint(Standing):
+    strength: float
+
+
+class Guidance(Figures):
+    """Labels scored as neutral + strength * (toward - away), from calibrated log-probabilities."""
+
+    toward: str
+    away: str
+    """The names of two of the candidates."""
+    searches: tuple[str, ...]
+    """The names of the searches that found them."""
+    strength: float
+    dial: tuple[DialPoint, ...]
+    """On the search half."""
+
+
+class Pair(Figures):
+    neutral: Result
+    best: Result
+
+
+class Proof(Figures):
+    """Neutral against the winner. With no winner, `best` is neutral again."""
+
+    verdict: Verdict
+    p_value: float
+    """It allows for shared source images, and is the weakest of the tests that the claim rests on."""
+    held_out: Pair
+    shift: Shift
+    """On the held-out half. Its own p-values take the stimuli as independent."""
+    search_half: Pair
+    """The winner was chosen on these stimuli, so they flatter it."""
+    other_scoring: Pair | None
+    """The held-out half again: calibrated if the search is not, and the reverse."""
+
+
+class Search(Figures):
+    name: str
+    key: str
+    """Of everything that decides the search's course. The same command again has the same key."""
+    trials_key: str
+    """Searches with the same one have the same readout and stimuli, so they can share trials."""
+    settings: Settings
+    halves: Halves
+    neutral: Standing
+    """On the whole search half."""
+    candidates: tuple[Candidate, ...]
+    """The best first."""
+    front: tuple[str, ...]
+    """Of neutral and the candidates that passed the first cut, those that none beats in both bias and accuracy."""
+    winner: str | None
+    """A candidate's name, or under guidance the guided condition's. None if nothing was eligible."""
+    guidance: Guidance | None = None
+    trials_used: int
+    """Whether computed or found in the folder."""
+    look: int | None = None
+    """Set before a winner meets the held-out half: 1 if it is the first in this folder to do so."""
+    proof: Proof | None = None
+    """None if the run stopped early, or the search only served guidance."""
+    prompt_file: str | None = None
+    conversation_file: str | None = None
+    """Both are relative to the run folder."""
+    warnings: tuple[Caveat, ...] = ()
+
+
+class SteeringRecord(Figures):
+    format_version: int = FORMAT_VERSION
+    searches: tuple[Search, ...] = ()
+
+
+def read_searches(folder: str | Path) -> tuple[Search, ...]:
+    """The searches made in a run folder, the oldest first. A folder with no steering.json has none."""
+    file = Path(folder).expanduser() / FILE
+    if not file.is_file():
+        return ()
+    try:
+        content = json.loads(file.read_bytes())
+        if content["format_version"] <= FORMAT_VERSION:
+            return SteeringRecord.model_validate(content).searches
+    except (ValueError, KeyError, TypeError) as error:
+        cause = f"{error.errors()[0]['loc']} is wrong" if isinstance(error, ValidationError) else first_line(error)
+        raise InputError(
+            f"{file} is damaged ({cause}). Delete it: the trials are kept, and `steer` writes it again from them."
+        ) from error
+    raise InputError(f"{file} has format version {content['format_version']}. Upgrade vlmbias to open it.")
+
+
+def save_search(folder: Path, search: Search, *, looking: bool = False) -> Search:
+    """Add the search under a name that is free, or update the one with its key. Returns it as saved.
+
+    `looking` says that its winner is about to meet the held-out half.
+    """
+    with FileLock(folder / ".steering.lock"):
+        searches = {held.key: held for held in read_searches(folder)}
+        earlier = searches.get(search.key)
+        others = [held for held in searches.values() if held is not earlier]
+        name = earlier.name if earlier else _free_name(search.name, {held.name for held in others})
+        look = earlier.look if earlier else None
+        if looking and look is None:
+            ids = set(search.halves.held_out)
+            look = 1 + sum(held.look is not None and not ids.isdisjoint(held.halves.held_out) for held in others)
+        search = search.model_copy(update={"name": name, "look": look})
+        if search.proof is not None or earlier is None or earlier.proof is None:
+            searches[search.key] = search
+            record = SteeringRecord(searches=tuple(searches.values()))
+            write_whole(folder / FILE, record.model_dump_json(indent=1) + "\n")
+    return search
+
+
+def _free_name(wanted: str, taken: set[str]) -> str:
+    stem = re.sub(r"[^\w-]+", "-", wanted).strip("-")
+    names = [stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 2))]
+    return next(name for name in names if name not in taken)
