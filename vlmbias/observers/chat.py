@@ -25,6 +25,7 @@ class ChatFormat:
         self._is_encoder_decoder = is_encoder_decoder
         self._tile = None if tiling else _find_tile(processor)
         self._prompts: dict[str, str] = {}
+        self._letters: dict[str, list[int]] = {}
         self._paths: dict[Question, list[list[tuple[int, ...]]]] = {}
 
     @property
@@ -61,13 +62,15 @@ class ChatFormat:
 
     def letter_tokens(self, letter: str) -> list[int]:
         """The single tokens that spell a letter, with or without a space before it."""
+        if letter in self._letters:
+            return self._letters[letter]
         spellings = {
             self._vocabulary.get(letter),
             *(ids[0] for text in (letter, f" {letter}") if len(ids := self._tokens_after("Answer:", text)) == 1),
         } - {None, self.tokenizer.unk_token_id}
         if not spellings:
             raise InputError(f"This model has no token for the letter {letter}. Use --readout label.")
-        return sorted(spellings)
+        return self._letters.setdefault(letter, sorted(spellings))
 
     def label_paths(self, question: Question) -> list[list[tuple[int, ...]]]:
         """For each label, the token sequences after the opening whose probabilities add up to its own.

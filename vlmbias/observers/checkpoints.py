@@ -1,6 +1,7 @@
 """A model on the Hub or in a folder: which exact version it is, and its config, with no weights loaded."""
 
 import contextlib
+import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -96,3 +97,17 @@ def _from_hub(name: str, revision: str | None, file: str) -> Path | None:
             f"Cannot find the model {name}{at}: it is no folder, is not cached, and the Hub did not give it. "
             "Check its name, your connection and, for a private model, `hf auth login`."
         ) from error
+
+
+def loaded_checkpoint(model: Any) -> Checkpoint:
+    """A torch module that the user has loaded, and may have trained since: its weights say which version it is."""
+    import torch
+
+    digest = hashlib.sha256()
+    for name, tensor in model.state_dict().items():
+        digest.update(name.encode())
+        if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
+            digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    config = model.config.to_dict() if hasattr(getattr(model, "config", None), "to_dict") else {}
+    name = getattr(model, "name_or_path", None) or type(model).__name__
+    return Checkpoint(name, "sha256:" + digest.hexdigest()[:32], config, "config.json", is_local=True)

@@ -41,6 +41,19 @@ class Scores:
     response: str | None = None
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """How far apart two ways of computing the same log-probabilities came out."""
+
+    name: str
+    difference: float
+    tolerance: float
+
+    @property
+    def passed(self) -> bool:
+        return self.difference <= self.tolerance
+
+
 class Observer:
     """A model that can be shown images. A subclass adds the methods of one or more of the protocols below.
 
@@ -108,6 +121,11 @@ class Embedder(Protocol):
 class Classifier(Protocol):
     def classify(self, images: Sequence[Image]) -> np.ndarray:
         """Logits of the 1,000 ImageNet classes, a row for each image."""
+
+
+class SelfTester(Protocol):
+    def selftest(self, images: Sequence[Image], questions: dict[str, Sequence[Question]]) -> list[Comparison]:
+        """Compare its fast way of answering with its plainest. `questions` has some for each of its abilities."""
 
 
 def pixel_digest(image: Image) -> str:

@@ -1,0 +1,92 @@
+"""Faster matrix products and attention for bfloat16 on x86 CPUs. They replace torch's without changing the model."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import psutil
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+_SCORES_IN_CACHE = 2**20  # attention scores computed at a time
+_FEWEST_QUERIES = 16
+
+
+def tuned_kernels(model: Any) -> AbstractContextManager[Any]:
+    """A context in which the model runs faster, if that is known to be so here. It may be entered many times."""
+    is_tuned = (
+        model.dtype == torch.bfloat16
+        and all(weight.device.type == "cpu" for weight in model.parameters())
+        and torch.backends.mkldnn.is_available()
+        and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    )
+    return _CpuKernels(model) if is_tuned else nullcontext()
+
+
+class _CpuKernels(TorchFunctionMode):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        weights = [module.weight for module in model.modules() if type(module) is torch.nn.Linear]
+        # Packing doubles the weights' memory, since the plain path needs them as they are.
+        has_room = sum(weight.nbytes for weight in weights) < psutil.virtual_memory().total / 4
+        self._packed: dict[int, torch.Tensor | None] = dict.fromkeys(map(id, weights if has_room else ()))
+        # With AMX, torch's fused attention uses the matrix units itself.
+        self._replaces_attention = not getattr(torch.cpu, "_is_amx_tile_supported", bool)()
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is functional.linear and not kwargs and id(args[1]) in self._packed:
+            return self._linear(*args)
+        if func is functional.scaled_dot_product_attention and self._replaces_attention:
+            return _attention(*args, **kwargs or {})
+        return func(*args, **kwargs or {})
+
+    def _linear(self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        """oneDNN otherwise puts the weights into its blocked layout again on every call."""
+        if x.dtype != torch.bfloat16 or weight.dtype != torch.bfloat16:
+            return functional.linear(x, weight, bias)
+        if self._packed[id(weight)] is None:
+            self._packed[id(weight)] = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 256)
+        return torch.ops.mkldnn._linear_pointwise(x, self._packed[id(weight)], bias, "none", [], "")
+
+
+def _attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> torch.Tensor:
+    """The arithmetic of transformers' eager attention, a few heads at a time so that the scores stay in cache.
+
+    Without AMX, torch's fused kernel is no faster in bfloat16 than in float32, and these products are twice as fast.
+    """
+    if query.ndim != 4 or query.dtype != torch.bfloat16 or query.shape[2] < _FEWEST_QUERIES or dropout_p:
+        return functional.scaled_dot_product_attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+    batch, heads, queries, width = query.shape
+    keys = key.shape[2]
+    if is_causal:
+        attn_mask = torch.ones(queries, keys, dtype=torch.bool).tril()
+    if attn_mask is not None:
+        if attn_mask.dtype == torch.bool:
+            attn_mask = query.new_zeros(attn_mask.shape).masked_fill(~attn_mask, torch.finfo(query.dtype).min)
+        attn_mask = attn_mask.to(query.dtype).expand(batch, heads, queries, keys)
+    if enable_gqa:
+        key, value = (t.repeat_interleave(heads // t.shape[1], dim=1) for t in (key, value))
+    query, key, value = query.contiguous(), key.contiguous(), value.contiguous()
+    scale = width**-0.5 if scale is None else scale
+    output = query.new_empty(batch, heads, queries, value.shape[-1])
+    step = max(_SCORES_IN_CACHE // (queries * keys), 1)
+    for row in range(batch):
+        for first in range(0, heads, step):
+            part = row, slice(first, first + step)
+            scores = torch.bmm(query[part] * scale, key[part].mT)
+            if attn_mask is not None:
+                scores += attn_mask[part]
+            torch.bmm(scores.softmax(-1), value[part], out=output[part])
+    return output

@@ -1,0 +1,221 @@
+"""The observer for any image-text-to-text model of transformers."""
+
+import itertools
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+import transformers
+from PIL.Image import Image
+
+from vlmbias.errors import InputError, VlmbiasError, first_line, is_out_of_memory
+from vlmbias.files import content_key
+from vlmbias.observers.chat import ChatFormat
+from vlmbias.observers.checkpoints import Checkpoint, loaded_checkpoint
+from vlmbias.observers.devices import choose_device, choose_dtype
+from vlmbias.observers.protocols import Comparison, Observer, Question, Scores
+from vlmbias.observers.vlm.loading import check_options, load_model, load_processor
+from vlmbias.observers.vlm.network import Network, Tokens, is_encoder_decoder
+from vlmbias.observers.vlm.paths import FastPath, PlainPath, reply_gaps, score_gaps
+from vlmbias.observers.vlm.plain import Reads
+from vlmbias.options import ModelOptions
+from vlmbias.runs.records import ObserverRecord
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Spellings = list[list[Tokens]]
+"""For each choice of a question, the token sequences whose probabilities add up to its own."""
+
+_CHECKED_REPLIES = 4  # of one question: each costs the plain path a pass
+
+
+class VlmObserver(Observer):
+    def __init__(self, checkpoint: Checkpoint, options: ModelOptions, loaded: tuple[Any, Any] | None = None) -> None:
+        self.checkpoint = checkpoint
+        self.options = options
+        self.model, processor = loaded or (None, None)
+        if self.model is None:
+            check_options(checkpoint, options)
+            processor = load_processor(checkpoint, options)
+            self.device = choose_device(options.device)
+            saved = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
+            self.dtype = choose_dtype(options.dtype, self.device, saved)
+        else:
+            self.device, self.dtype = self.model.device, str(self.model.dtype).removeprefix("torch.")
+        self.chat = ChatFormat(
+            processor, tiling=options.tiling, is_encoder_decoder=is_encoder_decoder(checkpoint.config)
+        )
+        self._plain: PlainPath | None = None
+        self._fast: FastPath | None = None
+        self._checked: set[tuple[str, bool]] = set()
+
+    @classmethod
+    def from_loaded(cls, model: Any, processor: Any, options: ModelOptions) -> Self:
+        """A model that the user has loaded. It stays on its device and in its dtype."""
+        observer = cls(loaded_checkpoint(model), options, (model, processor))
+        if options.dtype not in ("auto", observer.dtype) or options.quantize or options.device_map or options.revision:
+            raise InputError(
+                "A loaded model is used as it is, so dtype, quantize, device_map and revision cannot be set."
+            )
+        if model.training:
+            raise InputError(
+                "The model is in training mode, where dropout makes its answers random. Call model.eval()."
+            )
+        return observer
+
+    @property
+    def record(self) -> ObserverRecord:
+        return ObserverRecord(
+            model=self.checkpoint.name,
+            backend="transformers",
+            revision=self.checkpoint.revision,
+            dtype=self.dtype,
+            quantization=self.options.quantize
+            or self.checkpoint.config.get("quantization_config", {}).get("quant_method"),
+            preprocessing=self.chat.preprocessing,
+        )
+
+    def batch_size(self, ability: str) -> int:
+        # A CPU gains little from more when it reads a prompt. Each generated token loads all the weights, though.
+        return 32 if ability == "generate" or self.device.type == "cuda" else 8
+
+    def render(self, question: Question) -> str:
+        return self.chat.render(question)
+
+    def load(self) -> None:
+        if self._plain is None:
+            if self.model is None:
+                log.info("Loading %s (%s, %s).", self.checkpoint.name, self.dtype, self.device.type)
+                self.model = load_model(self.checkpoint, self.options, self.device, self.dtype)
+            self._plain = PlainPath(Network(self.model, self.chat))
+            self._fast = None if self.options.plain else self._new_fast_path()
+
+    def score_letters(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
+        return self._score(images, questions, [self._letters(question) for question in questions])
+
+    def score_labels(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
+        return self._score(images, questions, [self.chat.label_paths(question) for question in questions])
+
+    def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
+        def gaps(replies: Any) -> np.ndarray:
+            if not replies[-1][-1].steps:  # the model's own `generate` wrote them, and only the features are reused
+                return self._scoring_gaps(images[-1:], questions[-1:], [[[(0,)], [(1,)], [(2,)]]])
+            return reply_gaps(self._plain_path, images[-1], questions[-1], replies[-1][-1])
+
+        replies = self._run(("generate", len(questions) > 1), lambda path: path.generate(images, questions), gaps)
+        return [[self._text(q, reply.tokens) for q, reply in zip(questions, row, strict=True)] for row in replies]
+
+    def selftest(self, images: Sequence[Image], questions: dict[str, Sequence[Question]]) -> list[Comparison]:
+        """Compare the two paths on every image, for the questions of each ability."""
+        letters, labels, replies = (questions[name] for name in ("score_letters", "score_labels", "generate"))
+        plain = self._plain_path
+        self._fast = fast = self._fast or self._new_fast_path()
+        gaps = {
+            "letters": self._scoring_gaps(images, letters, [self._letters(q) for q in letters]),
+            "labels": self._scoring_gaps(images, labels, [self.chat.label_paths(q) for q in labels]),
+        }
+        if fast.shares_prefix:
+            rows = zip(images, fast.generate(images, replies), strict=True)
+            pairs = [(image, *pair) for image, row in rows for pair in zip(replies, row, strict=True)]
+            gaps["replies"] = np.concatenate([reply_gaps(plain, *pair) for pair in pairs])
+        return [self._compare(f"{name}: fast against plain", values) for name, values in gaps.items()]
+
+    def _score(
+        self, images: Sequence[Image], questions: Sequence[Question], spellings: Sequence[Spellings]
+    ) -> list[list[Scores | None]]:
+        reads = self._reads(questions, spellings)
+        text = questions[-1].text
+        sample = {text: {start: reads[text][start] for start in sorted(reads[text], key=len)[-_CHECKED_REPLIES:]}}
+        found = self._run(
+            ("score", sum(map(len, reads.values())) > 1),
+            lambda path: path.score(images, reads),
+            lambda found: score_gaps(self._plain_path, images[-1], len(images) - 1, sample, found),
+        )
+        logp = {
+            (text, start, token): values
+            for (text, start), columns in found.items()
+            for token, values in zip(reads[text][start], columns.T, strict=True)
+        }
+        tables = []
+        for question, choices in zip(questions, spellings, strict=True):
+            opening = self.chat.opening_tokens(question)
+            sums = [
+                [sum(logp[question.text, opening + path[:i], token] for i, token in enumerate(path)) for path in paths]
+                for paths in choices
+            ]
+            tables.append(np.stack([np.logaddexp.reduce(np.array(each), axis=0) for each in sums], axis=1))
+        return [[Scores(table[row]) for table in tables] for row in range(len(images))]
+
+    def _reads(self, questions: Sequence[Question], spellings: Sequence[Spellings]) -> Reads:
+        wanted: dict[str, dict[Tokens, set[int]]] = defaultdict(lambda: defaultdict(set))
+        for question, choices in zip(questions, spellings, strict=True):
+            opening = self.chat.opening_tokens(question)
+            for path in itertools.chain.from_iterable(choices):
+                for index, token in enumerate(path):
+                    wanted[question.text][opening + path[:index]].add(token)
+        return {text: {start: sorted(tokens) for start, tokens in starts.items()} for text, starts in wanted.items()}
+
+    def _run(self, kind: tuple[str, bool], work: Callable[[PlainPath], T], gaps: Callable[[T], np.ndarray]) -> T:
+        """Use the fast path for as long as it works. The first batch of each kind is compared with the plain path."""
+        plain = self._plain_path
+        if self._fast is not None:
+            try:
+                result = work(self._fast)
+                if kind in self._checked or (comparison := self._compare("", gaps(result))).passed:
+                    self._checked |= {kind, (kind[0], False)}
+                    return result
+                cause = f"its log-probabilities were {comparison.difference:.3g} from the plain path's"
+            except Exception as error:
+                if is_out_of_memory(error) or isinstance(error, InputError):
+                    raise
+                cause = first_line(error)
+            log.warning("The fast path is off for this model (%s). The plain path takes over, more slowly.", cause)
+            self._fast = None
+        try:
+            return work(plain)
+        except (RuntimeError, ValueError, TypeError, IndexError) as error:
+            if is_out_of_memory(error) or isinstance(error, VlmbiasError):
+                raise
+            raise VlmbiasError(
+                f"{self.checkpoint.name} failed on an image and a prompt: {first_line(error)}"
+            ) from error
+
+    def _scoring_gaps(
+        self, images: Sequence[Image], questions: Sequence[Question], spellings: Sequence[Spellings]
+    ) -> np.ndarray:
+        assert self._fast is not None
+        reads = self._reads(questions, spellings)
+        found = self._fast.score(images, reads)
+        return np.concatenate([score_gaps(self._plain_path, im, row, reads, found) for row, im in enumerate(images)])
+
+    def _compare(self, name: str, gaps: np.ndarray) -> Comparison:
+        """In float32 every value must agree. With fewer bits single values stray, so their mean is what counts."""
+        if self.dtype == "float32" and not self.record.quantization:
+            return Comparison(name, float(gaps.max()), 1e-3)
+        is_fine = self.dtype == "float16" and not self.record.quantization
+        return Comparison(name, float(gaps.mean()), 0.1 if is_fine else 0.5)
+
+    def _letters(self, question: Question) -> Spellings:
+        return [[(token,) for token in self.chat.letter_tokens(letter)] for letter in question.choices]
+
+    def _text(self, question: Question, tokens: Tokens) -> str:
+        # Decoded after the opening, since some tokenizers drop the space before a first word.
+        opening = self.chat.opening_tokens(question)
+        before, both = (self.chat.tokenizer.decode(t, skip_special_tokens=True) for t in (opening, opening + tokens))
+        return both.removeprefix(before)
+
+    @property
+    def _plain_path(self) -> PlainPath:
+        self.load()
+        assert self._plain is not None
+        return self._plain
+
+    def _new_fast_path(self) -> FastPath:
+        settings = self.chat.processor.image_processor.to_json_string(), self.model.config.to_json_string()
+        versions = transformers.__version__, torch.__version__
+        identity = content_key(self.record.model_dump(), settings, self.device.type, versions)
+        return FastPath(self._plain_path.network, identity)

@@ -1,0 +1,226 @@
+"""Running the tokens that questions share once, and the rest from their key-value cache."""
+
+import copy
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from vlmbias.observers.protocols import Question
+from vlmbias.observers.vlm.network import PER_TOKEN, Inputs, Network, Tokens
+from vlmbias.observers.vlm.plain import Found, Reads
+from vlmbias.observers.vlm.sampling import Sampler
+
+Wanted = Mapping[Tokens, Sequence[int]]
+"""For whole sequences of tokens, the next tokens whose probabilities are wanted."""
+
+# Larger trees waste more attention on tokens that are masked from each other, and smaller ones need more passes.
+_TREE_TOKENS = 192
+
+
+@dataclass(frozen=True)
+class State:
+    """The model after it has read the same `length` tokens with each image of a batch."""
+
+    cache: Any
+    length: int
+    position: int
+    """Of the next token. It is not `length` where an image has rotary positions of its own, as in Qwen-VL."""
+    rows: int
+
+    def fork(self) -> "State":
+        """Reading on changes a cache in place, and a sliding window or a recurrent state cannot be wound back."""
+        return replace(self, cache=copy.deepcopy(self.cache))
+
+
+@dataclass(frozen=True)
+class Reply:
+    tokens: Tokens
+    """Without the end token."""
+    steps: Sequence[tuple[int, float]]
+    """Every chosen token, the end token too, with its log-probability."""
+
+
+class SharedPrefix:
+    """Answers questions about one batch of images. `inputs_for` gives the model's inputs for a question's text."""
+
+    def __init__(self, network: Network, inputs_for: Callable[[str], Inputs]) -> None:
+        self.network = network
+        self.inputs_for = inputs_for
+
+    def score(self, reads: Reads) -> Found:
+        found: Found = {}
+        for prompts in self._sharing(reads):
+            wanted: dict[Tokens, list[int]] = defaultdict(list)
+            for text, prompt in prompts.items():
+                for reply, tokens in reads[text].items():
+                    wanted[prompt + reply] = sorted({*wanted[prompt + reply], *tokens})
+            stem = _common_start(wanted)
+            values: dict[Tokens, np.ndarray] = {}
+            state = self._begin(next(iter(prompts)), stem, wanted, values)
+            self._branch(state, {s: tokens for s, tokens in wanted.items() if s != stem}, values)
+            for text, prompt in prompts.items():
+                for reply, tokens in reads[text].items():
+                    found[text, reply] = values[prompt + reply][:, np.searchsorted(wanted[prompt + reply], tokens)]
+        return found
+
+    def generate(self, questions: Sequence[Question], seeds: Sequence[Sequence[int]]) -> list[list[Reply]]:
+        """`result[question][image]`, with `seeds` in the same form."""
+        replies: dict[int, list[Reply]] = {}
+        for prompts in self._sharing(question.text for question in questions):
+            sequences = {
+                index: prompts[question.text] + self.network.chat.opening_tokens(question)
+                for index, question in enumerate(questions)
+                if question.text in prompts
+            }
+            stem = _common_start(sequences.values())
+            state, logits = self._read_stem(next(iter(prompts)), stem, lambda given: self.network.logits(given, [-1]))
+            for index, sequence in sequences.items():
+                own, own_logits = state.fork() if len(sequences) > 1 else state, logits
+                if rest := sequence[len(stem) :]:
+                    own, own_logits = self._step(own, torch.tensor([rest] * state.rows))
+                replies[index] = self._decode(own, own_logits, questions[index], seeds[index])
+        return [replies[index] for index in range(len(questions))]
+
+    def _sharing(self, texts: Iterable[str]) -> list[dict[str, Tokens]]:
+        """The texts with their prompts' tokens, in groups whose shared start holds the whole image."""
+        prompts = {text: tuple(self.inputs_for(text)["input_ids"][0].tolist()) for text in texts}
+        shared = len(_common_start(prompts.values()))
+        image_token = self.network.model.config.image_token_id
+        if self.network.has_two_way_prompt or any(image_token in prompt[shared:] for prompt in prompts.values()):
+            return [{text: prompt} for text, prompt in prompts.items()]
+        return [prompts]
+
+    def _begin(self, text: str, stem: Tokens, wanted: Wanted, values: dict[Tokens, np.ndarray]) -> State:
+        here = {-1: wanted[stem]} if stem in wanted else {}
+        state, found = self._read_stem(text, stem, lambda inputs: self.network.forward(inputs, here))
+        values.update((stem, value) for value in found)
+        return state
+
+    def _read_stem(self, text: str, stem: Tokens, run: Callable[[Any], tuple[Any, Any]]) -> tuple[State, Any]:
+        """The only pass that holds the image. The model builds its own masks and positions for it."""
+        inputs = self.inputs_for(text)
+        inputs = self.network.with_reply(inputs, stem[inputs["input_ids"].shape[1] :])
+        inputs = {name: t[:, : len(stem)] if name in PER_TOKEN else t for name, t in inputs.items()}
+        seen: dict[str, Any] = {}
+        decoder = self.network.model.get_decoder()
+        with decoder.register_forward_pre_hook(lambda _, __, keywords: seen.update(keywords), with_kwargs=True):
+            result, cache = run(inputs | {"use_cache": True})
+        positions = seen.get("position_ids")
+        if positions is not None and positions.ndim == 3:
+            positions = positions[-3:]  # time, height and width; a fourth row before them only counts tokens
+        position = len(stem) if positions is None else int(positions.max()) + 1
+        return State(cache, len(stem), position, len(inputs["input_ids"])), result
+
+    def _branch(self, state: State, wanted: Wanted, values: dict[Tokens, np.ndarray]) -> None:
+        """Read on from a state that all these sequences start with, and use that state up."""
+        parts = list(self._partition(state, wanted))
+        for index, (part, is_tree) in enumerate(parts):
+            own = state.fork() if index + 1 < len(parts) else state
+            if is_tree:
+                self._read_tree(own, part, values)
+                continue
+            stem = _common_start(part)
+            here = {-1: part[stem]} if stem in part else {}
+            inputs, own = self._continue(own, torch.tensor([stem[state.length :]] * state.rows))
+            values.update((stem, value) for value in self.network.forward(inputs, here)[0])
+            self._branch(own, {s: tokens for s, tokens in part.items() if s != stem}, values)
+
+    def _partition(self, state: State, wanted: Wanted) -> Iterator[tuple[Wanted, bool]]:
+        """Small branches are gathered into trees. A large one stands alone, and its stem is read first."""
+        branches: dict[int, dict[Tokens, Sequence[int]]] = defaultdict(dict)
+        for sequence, tokens in wanted.items():
+            branches[sequence[state.length]][sequence] = tokens
+        limit = self._tree_limit(state)
+        tree: dict[Tokens, Sequence[int]] = {}
+        size = 0
+        for branch in branches.values():
+            count = len(_nodes(branch, state.length))
+            if count > limit:
+                yield branch, False
+                continue
+            if size + count > limit:
+                yield tree, True
+                tree, size = {}, 0
+            tree, size = tree | branch, size + count
+        if tree:
+            yield tree, True
+
+    def _tree_limit(self, state: State) -> int:
+        """How many tokens one mask of ours may cover. It cannot stand in for a window or a recurrent layer."""
+        config = self.network.text_config
+        window = getattr(config, "sliding_window", None)
+        kinds = set(getattr(config, "layer_types", None) or ["sliding_attention" if window else "full_attention"])
+        if config._attn_implementation not in ("sdpa", "eager") or kinds - {"full_attention", "sliding_attention"}:
+            return 0
+        return min(_TREE_TOKENS, window - state.length - 1) if window and "sliding_attention" in kinds else _TREE_TOKENS
+
+    def _read_tree(self, state: State, wanted: Wanted, values: dict[Tokens, np.ndarray]) -> None:
+        """One pass over many continuations, in which a token sees the cache and its own ancestors."""
+        nodes = _nodes(wanted, state.length)
+        sees = np.zeros((len(nodes), state.length + len(nodes)), dtype=bool)
+        sees[:, : state.length] = True
+        for node, index in nodes.items():
+            if node[:-1] in nodes:
+                sees[index] = sees[nodes[node[:-1]]]
+            sees[index, state.length + index] = True
+        model = self.network.model
+        mask = torch.zeros(sees.shape, dtype=model.dtype).masked_fill(
+            torch.from_numpy(~sees), torch.finfo(model.dtype).min
+        )
+        inputs, _ = self._continue(state, torch.tensor([[node[-1] for node in nodes]] * state.rows))
+        inputs["position_ids"] = inputs["position_ids"].new_tensor(
+            [[state.position + len(n) - 1 for n in nodes]] * state.rows
+        )
+        inputs["attention_mask"] = mask.to(model.device).expand(state.rows, 1, -1, -1)
+        found, _ = self.network.forward(inputs, {nodes[s[state.length :]] - len(nodes): t for s, t in wanted.items()})
+        values.update(zip(wanted, found, strict=True))
+
+    def _continue(self, state: State, tokens: torch.Tensor) -> tuple[dict[str, Any], State]:
+        """The inputs that read these tokens next, and the state once they have been run."""
+        rows, count = tokens.shape
+        inputs = {"input_ids": tokens, "position_ids": (state.position + torch.arange(count)).repeat(rows, 1)}
+        after = State(state.cache, state.length + count, state.position + count, rows)
+        return {**self.network.on_device(inputs), self.network.cache_argument: state.cache, "use_cache": True}, after
+
+    def _step(self, state: State, tokens: torch.Tensor) -> tuple[State, torch.Tensor]:
+        inputs, after = self._continue(state, tokens)
+        return after, self.network.logits(inputs, [-1])[0]
+
+    def _decode(self, state: State, logits: torch.Tensor, question: Question, seeds: Sequence[int]) -> list[Reply]:
+        """A reply that has ended leaves the batch, so the longest costs the others nothing."""
+        sampler, ends = Sampler(question.temperature, seeds), self.network.end_tokens
+        steps: list[list[tuple[int, float]]] = [[] for _ in seeds]
+        active = list(range(len(seeds)))
+        for remaining in reversed(range(question.max_tokens)):
+            chosen = sampler(None, logits[:, -1]).argmax(-1, keepdim=True)
+            logp = logits[:, -1].float().log_softmax(-1).gather(-1, chosen)
+            for row, token, value in zip(active, chosen[:, 0].tolist(), logp[:, 0].tolist(), strict=True):
+                steps[row].append((token, value))
+            going = [index for index, row in enumerate(active) if steps[row][-1][0] not in ends]
+            if not going or not remaining:
+                break
+            if len(going) < len(active):
+                state.cache.reorder_cache(torch.tensor(going, device=chosen.device))
+                sampler.keep(going)
+                active = [active[index] for index in going]
+            state, logits = self._step(state, chosen[going])
+        return [Reply(tuple(token for token, _ in row if token not in ends), row) for row in steps]
+
+
+def _common_start(sequences: Iterable[Tokens]) -> Tokens:
+    columns = itertools.takewhile(lambda tokens: len(set(tokens)) == 1, zip(*sequences, strict=False))
+    return tuple(tokens[0] for tokens in columns)
+
+
+def _nodes(sequences: Iterable[Tokens], depth: int) -> dict[Tokens, int]:
+    """Every distinct continuation past `depth`, numbered so that each comes after its parent."""
+    nodes: dict[Tokens, int] = {}
+    for sequence in sequences:
+        for end in range(depth + 1, len(sequence) + 1):
+            nodes.setdefault(sequence[depth:end], len(nodes))
+    return nodes
