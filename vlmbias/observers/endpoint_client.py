@@ -9,7 +9,7 @@ from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 
 import openai
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from vlmbias.errors import InputError, VlmbiasError, first_line
 from vlmbias.observers.endpoint_address import Address
@@ -37,7 +37,7 @@ class RequestRejected(InputError):
 
 class Token(BaseModel):
     token: str
-    logprob: float
+    logprob: float | None = Field(le=1e-3)
     top_logprobs: list["Token"] | None = None
 
 
@@ -48,6 +48,9 @@ class Reply(BaseModel):
     refused: bool = False
     """The endpoint marked it as a refusal, or filtered it."""
     cut_off: bool = False
+    model: str | None = None
+    """What the endpoint calls the model, which may be a dated version of the name asked for."""
+    from_vllm: bool = False
 
 
 class EndpointClient:
@@ -171,12 +174,12 @@ class EndpointClient:
                 self._failures += 1
                 failures = self._failures
             is_passing = isinstance(error, RequestFailed) or (isinstance(error, RequestRejected) and self._has_answered)
+            if self._stop:
+                return None
             if not is_passing:
                 self._stop = error
             elif failures >= max(self.concurrency, _FEWEST_FAILURES_TO_STOP):
-                self._stop = RequestFailed(
-                    f"Stopped after {failures} failed requests in a row, and the same command goes on from here. {error}"
-                )
+                self._stop = RequestFailed(f"Stopped after {failures} failed requests in a row. {error}")
             if self._has_answered:
                 self.warn_once(f"A request failed. {error}")
             return None
@@ -219,6 +222,8 @@ class EndpointClient:
                     tokens=(choice.get("logprobs") or {}).get("content") or None,
                     refused=refused,
                     cut_off=finish == "length",
+                    model=self._quote(answer.get("model")) or None,
+                    from_vllm="prompt_logprobs" in answer,
                 )
         except (LookupError, TypeError, AttributeError, ValidationError):
             pass

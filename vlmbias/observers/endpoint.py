@@ -1,0 +1,215 @@
+"""`openai:NAME`: a model behind an OpenAI-compatible endpoint."""
+
+import base64
+import contextlib
+import io
+import json
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from string import ascii_uppercase
+from typing import Any, TypeVar
+
+import numpy as np
+import PIL.Image
+from PIL.Image import Image
+from pydantic import BaseModel
+
+from vlmbias.errors import InputError, VlmbiasError
+from vlmbias.files import cache_dir, content_key, write_whole
+from vlmbias.observers.endpoint_client import EndpointClient, Reply, RequestFailed, RequestRejected
+from vlmbias.observers.endpoint_letters import letters_at, read_letters
+from vlmbias.observers.engine_options import parse_engine_options
+from vlmbias.observers.protocols import Observer, Question, Scores
+from vlmbias.options import ModelOptions
+from vlmbias.parsing import after_thinking
+from vlmbias.runs.records import ObserverRecord
+
+T = TypeVar("T")
+
+_SERVER_SETS = ("revision", "dtype", "quantize", "tiling")
+_TOP_LOGPROBS = (20, 5)  # the caps of OpenAI and of Qwen
+_CONTROL_TOKEN = re.compile(r"<image>|<start_of_image>|<\|\w+\|>")
+_BLOCKED = "BLOCKED"
+
+
+class Offer(BaseModel):
+    """What an endpoint was seen to do."""
+
+    model: str | None = None
+    from_vllm: bool = False
+    top_logprobs: int = 0
+    letter_tokens: dict[int, str] = {}
+    """Each token that spells a letter, if the server returns the log-probability of any token asked for."""
+
+    @property
+    def logprobs(self) -> str:
+        return "exact" if self.letter_tokens else f"top {self.top_logprobs}" if self.top_logprobs else "none"
+
+
+class EndpointObserver(Observer):
+    """It gets only the pixels and the question. A first request, with a blank image, shows what it offers."""
+
+    takes_opening = False
+
+    def __init__(self, name: str, options: ModelOptions) -> None:
+        for option in _SERVER_SETS:
+            if getattr(options, option) != getattr(ModelOptions(), option):
+                raise InputError(f"--{option} has no effect on an endpoint, whose server decides that. Drop it.")
+        fields = parse_engine_options(options.engine_option, ("model", "messages", "stream", "n"))
+        if fields.get("temperature") is not None:
+            raise InputError("Use --temperature. --engine-option takes only temperature=null, which leaves it out.")
+        wants_logprobs, cap = fields.pop("logprobs", True), fields.pop("top_logprobs", None)
+        if cap is not None and (type(cap) is not int or cap < 2):
+            raise InputError("--engine-option top_logprobs must be a whole number, 2 or more.")
+        self._caps = () if not wants_logprobs else (cap,) if cap else _TOP_LOGPROBS
+        self.name = f"openai:{name}"
+        self.client = EndpointClient(name, options.base_url, concurrency=options.concurrency, fields=fields)
+        self._unreachable: VlmbiasError | None = None
+
+    @property
+    def record(self) -> ObserverRecord:
+        """It holds what decides the default readout, so a folder refuses a resume that would switch to another."""
+        fields = json.loads(self.client.address.redact(json.dumps(self.client.fields)))
+        return ObserverRecord(
+            model=self.name,
+            backend="openai",
+            revision=self._offer.model,
+            preprocessing={**fields, "address": self.client.address.url, "logprobs": self._offer.logprobs},
+        )
+
+    @property
+    def abilities(self) -> frozenset[str]:
+        return frozenset({"generate", "score_letters"} if self._offer.top_logprobs else {"generate"})
+
+    def render(self, question: Question) -> str:
+        if question.opening:
+            raise InputError(f"An endpoint's reply cannot be opened with {question.opening!r}. Drop the opening.")
+        if token := _CONTROL_TOKEN.search(question.text):
+            raise InputError(
+                f"{question.text[:60]!r} holds {token[0]}, which a server may not read as text. Remove it."
+            )
+        return question.text
+
+    def load(self) -> None:
+        if self._offer and self._unreachable:
+            raise self._unreachable
+
+    def close(self) -> None:
+        self.client.close()
+
+    def batch_size(self, ability: str) -> int:
+        # Small, since Ctrl-C loses the batch in hand, which has been paid for.
+        return 2 * self.client.concurrency
+
+    def score_letters(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
+        def score(image: Image, url: str, question: Question) -> Scores:
+            reply = self._ask(url, question, self._offer, **_logprob_fields(self._offer, question.choices))
+            self._notice_no_answer(reply, "--engine-option max_tokens=N")
+            return Scores(read_letters(reply, question.choices), _BLOCKED if reply.refused else reply.text)
+
+        return self._each(score, images, questions)
+
+    def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
+        def generate(image: Image, url: str, question: Question) -> str:
+            reply = self._ask(
+                url, question, self._offer, seed=question.seed_for(image) if question.temperature else None
+            )
+            self._notice_no_answer(reply, "--max-tokens")
+            # A refusal's own words may name a label, which would be taken for an answer.
+            return _BLOCKED if reply.refused else reply.text
+
+        return self._each(generate, images, questions)
+
+    def _each(
+        self, answer: Callable[[Image, str, Question], T], images: Sequence[Image], questions: Sequence[Question]
+    ) -> list[list[T | None]]:
+        self.load()
+        urls = [_data_url(image) for image in images]
+        # Question by question: one image that always fails must not look like a row of failures from a dead server.
+        requests = [(image, url, question) for question in questions for image, url in zip(images, urls, strict=True)]
+        answers = self.client.map(lambda request: answer(*request), requests)
+        return [answers[index :: len(images)] for index in range(len(images))]
+
+    def _ask(self, url: str, question: Question, offer: Offer, **fields: Any) -> Reply:
+        content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": question.text}]
+        return self.client.ask(
+            [{"role": "user", "content": content}],
+            max_tokens=question.max_tokens,
+            temperature=question.temperature,
+            chat_template_kwargs={"enable_thinking": False} if offer.from_vllm else None,
+            **fields,
+        )
+
+    def _notice_no_answer(self, reply: Reply, remedy: str) -> None:
+        if reply.cut_off and not after_thinking(reply.text):
+            self.client.warn_once(f"The model ran out of tokens while reasoning, before any answer. Raise {remedy}.")
+
+    @cached_property
+    def _offer(self) -> Offer:
+        """Asked anew each time. The last answer is kept, so that a finished run opens when the server is gone."""
+        client = self.client
+        memo = cache_dir() / "endpoints" / content_key(client.address.url, self.name, client.fields, self._caps)
+        try:
+            offer = self._find_offer()
+        except VlmbiasError as error:
+            with contextlib.suppress(OSError, ValueError):
+                offer, self._unreachable = Offer.model_validate_json(memo.read_bytes()), error
+                return offer
+            raise
+        with contextlib.suppress(OSError):
+            write_whole(memo, offer.model_dump_json())
+        return offer
+
+    def _find_offer(self) -> Offer:
+        for cap in self._caps:
+            try:
+                reply = self._probe(Offer(top_logprobs=cap))
+            except VlmbiasError as error:
+                # A failure that may pass says nothing of what is offered, and must not decide the readout.
+                if isinstance(error, RequestRejected) or "logprob" in str(error).replace("_", "").lower():
+                    continue
+                raise
+            is_offered = any(len(token.top_logprobs or ()) > 1 for token in reply.tokens or ())
+            offer = Offer(model=reply.model, from_vllm=reply.from_vllm, top_logprobs=cap if is_offered else 0)
+            return self._with_exact_letters(offer) if is_offered and reply.from_vllm else offer
+        reply = self._probe(Offer())
+        return Offer(model=reply.model, from_vllm=reply.from_vllm)
+
+    def _with_exact_letters(self, offer: Offer) -> Offer:
+        """A vLLM server returns the tokens asked for. An older one ignores the request, so the reply is checked."""
+        text = "\n".join(["", *ascii_uppercase, " ".join(["and", *ascii_uppercase])])
+        body = {"model": self.client.model, "prompt": text, "add_special_tokens": False, "return_token_strs": True}
+        try:
+            found = self.client.post(self.client.address.url.removesuffix("/v1") + "/tokenize", body)
+            spelled = zip(found["tokens"], (each.lstrip("Ġ▁ ") for each in found["token_strs"]), strict=True)
+            tokens = {token: letter for token, letter in spelled if len(letter) == 1 and letter in ascii_uppercase}
+            exact = offer.model_copy(update={"letter_tokens": tokens})
+            reply = self._probe(exact)
+        except RequestFailed:
+            raise
+        except (InputError, LookupError, TypeError, AttributeError, ValueError):
+            return offer
+        has_all = reply.tokens and np.isfinite(letters_at(reply.tokens[0], ascii_uppercase)).all()
+        return exact if has_all else offer
+
+    def _probe(self, offer: Offer) -> Reply:
+        blank = _data_url(PIL.Image.new("RGB", (64, 64), "grey"))
+        question = Question("Reply with the letter A.", max_tokens=16)
+        return self._ask(blank, question, offer, **_logprob_fields(offer, ascii_uppercase))
+
+
+def _logprob_fields(offer: Offer, letters: Sequence[str]) -> dict[str, Any]:
+    if offer.letter_tokens:
+        return {
+            "logprobs": True,
+            "logprob_token_ids": [t for t, each in offer.letter_tokens.items() if each in letters],
+        }
+    return {"logprobs": True, "top_logprobs": offer.top_logprobs} if offer.top_logprobs else {}
+
+
+def _data_url(image: Image) -> str:
+    """Lossless, since compression artefacts are a texture."""
+    file = io.BytesIO()
+    image.save(file, "PNG")
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,236 @@
+"""`vllm:ID`: a VLM on vLLM's offline engine, given the same tokens as under transformers."""
+
+import logging
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from transformers import AutoProcessor
+
+from vlmbias.errors import InputError
+from vlmbias.observers.chat import ChatFormat
+from vlmbias.observers.checkpoints import find_checkpoint, loading
+from vlmbias.observers.devices import choose_dtype
+from vlmbias.observers.protocols import Observer, Question, Scores, pixel_digest
+from vlmbias.observers.vllm_engine import (
+    engine_settings,
+    explain,
+    import_vllm,
+    recorded_options,
+    start_engine,
+    stop_engine,
+)
+from vlmbias.options import ModelOptions
+from vlmbias.runs.records import ObserverRecord
+
+log = logging.getLogger(__name__)
+
+Tokens = tuple[int, ...]
+
+_MOST_TOKEN_IDS = 128  # vLLM's limit on the log-probabilities that one request may ask for
+_MOST_REQUESTS = 4096  # handed to the engine at once, since each holds its own copy of the prompt
+
+
+@dataclass(frozen=True)
+class _Request:
+    image: int
+    text: str
+    reply: Tokens
+    """The tokens of the reply that are filled in."""
+    sampling: dict[str, Any]
+
+
+class VllmObserver(Observer):
+    """Requests go image by image, so all but an image's first hit the engine's encoder and prefix caches."""
+
+    def __init__(self, name: str, options: ModelOptions) -> None:
+        if find_spec("vllm") is None:
+            import_vllm()  # names the extra. Importing an installed vLLM is slow, and waits until `load`.
+        self.options = options
+        self.checkpoint = find_checkpoint(name, options.revision, ("config.json",))
+        self.name = f"vllm:{self.checkpoint.name}"
+        config = self.checkpoint.config
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.dtype = choose_dtype(options.dtype, device, config.get("dtype") or config.get("torch_dtype"))
+        self.settings = engine_settings(self.checkpoint, options, self.dtype)
+        self.chat = self._read_chat_format()
+        self.llm: Any = None
+        """The `vllm.LLM`, once loaded."""
+        self._reuses = not options.plain
+        self._has_compared = False
+        self._prompts: dict[str, Tokens] = {}
+
+    @property
+    def record(self) -> ObserverRecord:
+        return ObserverRecord(
+            model=self.name,
+            backend="vllm",
+            revision=self.checkpoint.revision,
+            dtype=self.dtype,
+            quantization=self.options.quantize,
+            preprocessing=self.chat.preprocessing | recorded_options(self.options),
+        )
+
+    def render(self, question: Question) -> str:
+        return self.chat.render(question)
+
+    def load(self) -> None:
+        if self.llm is None:
+            log.info("Starting vLLM, which may take a few minutes.")
+            self.llm = start_engine(self.settings)
+
+    def close(self) -> None:
+        if self.llm is not None:
+            llm, self.llm = self.llm, None
+            stop_engine(llm)
+
+    def batch_size(self, ability: str) -> int:
+        # The engine schedules within a batch. Its size only sets how often trials are saved.
+        return 32 if self.llm.llm_engine.vllm_config.device_config.device_type == "cpu" else 256
+
+    def score_letters(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
+        spellings = {
+            letter: [(token,) for token in self.chat.letter_tokens(letter)]
+            for letter in {letter for question in questions for letter in question.choices}
+        }
+        return self._score(images, questions, [[spellings[letter] for letter in q.choices] for q in questions])
+
+    def score_labels(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
+        return self._score(images, questions, [self.chat.label_paths(question) for question in questions])
+
+    def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
+        openings = [self.chat.opening_tokens(question) for question in questions]
+        requests = [
+            _Request(
+                index,
+                q.text,
+                opening,
+                {
+                    "max_tokens": q.max_tokens,
+                    "temperature": q.temperature,
+                    "seed": q.seed_for(image) if q.temperature else None,
+                },
+            )
+            for index, image in enumerate(images)
+            for q, opening in zip(questions, openings, strict=True)
+        ]
+        decode = self.chat.tokenizer.decode
+        texts = (decode(output.token_ids, skip_special_tokens=True) for output in self._run(images, requests))
+        return [[next(texts) for _ in questions] for _ in images]
+
+    def _score(
+        self, images: Sequence[Image], questions: Sequence[Question], paths: Sequence[Sequence[Sequence[Tokens]]]
+    ) -> list[list[Scores | None]]:
+        """`paths[question][choice]` holds the token sequences whose probabilities add up to the choice's.
+
+        There is one request for each distinct start of a sequence, which reads all the tokens that may follow it.
+        Prompt log-probabilities would take one for each label, and they bypass the prefix cache.
+        """
+        following: dict[tuple[str, Tokens], set[int]] = defaultdict(set)
+        openings = [self.chat.opening_tokens(question) for question in questions]
+        for question, opening, choices in zip(questions, openings, paths, strict=True):
+            for path in (path for choice in choices for path in choice):
+                for length, token in enumerate(path):
+                    following[question.text, opening + path[:length]].add(token)
+        reads = [
+            (text, reply, sorted(tokens)[start : start + _MOST_TOKEN_IDS])
+            for (text, reply), tokens in following.items()
+            for start in range(0, len(tokens), _MOST_TOKEN_IDS)
+        ]
+        requests = [
+            _Request(index, text, reply, {"max_tokens": 1, "temperature": 0, "logprob_token_ids": tokens})
+            for index in range(len(images))
+            for text, reply, tokens in reads
+        ]
+        outputs = iter(self._run(images, requests))
+        rows: list[list[Scores | None]] = []
+        for _ in images:
+            logp = {}
+            for (text, reply, tokens), output in zip(reads, outputs, strict=False):
+                logp.update({(text, (*reply, token)): output.logprobs[0][token].logprob for token in tokens})
+            rows.append([_add_up(logp, q.text, o, p) for q, o, p in zip(questions, openings, paths, strict=True)])
+        return rows
+
+    def _run(self, images: Sequence[Image], requests: Sequence[_Request]) -> list[Any]:
+        """The completion of each request."""
+        self.load()
+        params = import_vllm().SamplingParams
+        # Naming an image saves the engine from hashing its pixels again for each request.
+        digests = [pixel_digest(image) for image in images]
+        completions = []
+        for start in range(0, len(requests), _MOST_REQUESTS):
+            batch = requests[start : start + _MOST_REQUESTS]
+            prompts = [self._engine_prompt(r, images[r.image], digests[r.image]) for r in batch]
+            try:
+                outputs = self.llm.generate(
+                    prompts, [params(detokenize=False, **r.sampling) for r in batch], use_tqdm=False
+                )
+            except Exception as error:
+                raise explain(error, "vLLM failed") from error
+            if not self._has_compared:
+                self._compare_tokens(batch[0], images[batch[0].image], outputs[0].prompt_token_ids)
+            completions += [output.outputs[0] for output in outputs]
+        return completions
+
+    def _engine_prompt(self, request: _Request, image: Image, digest: str) -> dict[str, Any]:
+        if request.text not in self._prompts:
+            prompt = self.chat.prompt(request.text)
+            tokens = self.chat.tokenizer.encode(prompt, add_special_tokens=self.chat.adds_special_tokens(prompt))
+            self._prompts[request.text] = tuple(tokens)
+        salt = {} if self._reuses else {"cache_salt": uuid.uuid4().hex}
+        return {
+            "prompt_token_ids": [*self._prompts[request.text], *request.reply],
+            "multi_modal_data": {"image": image},
+            "multi_modal_uuids": {"image": [digest + salt.get("cache_salt", "")]},
+            "mm_processor_kwargs": self._image_options(image),
+            **salt,
+        }
+
+    def _image_options(self, image: Image) -> dict[str, Any]:
+        return self.chat.image_options(image) | (self.settings.get("mm_processor_kwargs") or {})
+
+    def _compare_tokens(self, request: _Request, image: Image, got: Sequence[int]) -> None:
+        """vLLM expands the image's placeholder with code of its own, which might differ from the processor's."""
+        prompt = self.chat.prompt(request.text)
+        inputs = self.chat.processor(
+            text=[prompt],
+            images=[[image]],
+            add_special_tokens=self.chat.adds_special_tokens(prompt),
+            **self._image_options(image),
+        )
+        expected = [*map(int, inputs["input_ids"][0]), *request.reply]
+        if got[-1] != expected[-1]:
+            raise InputError(f"vLLM adds tokens after this model's prompt. Use {self.checkpoint.name} without vllm:.")
+        if list(got) != expected:
+            log.warning(
+                "vLLM gives this model other tokens than its own processor does (%d against %d), "
+                "so the answers may differ from those under transformers.",
+                len(got),
+                len(expected),
+            )
+        self._has_compared = True
+
+    def _read_chat_format(self) -> ChatFormat:
+        name = self.checkpoint.name
+        with loading(name):
+            processor = AutoProcessor.from_pretrained(
+                name, revision=self.checkpoint.hub_revision, trust_remote_code=self.options.trust_remote_code
+            )
+        if not (hasattr(processor, "image_processor") and getattr(processor, "chat_template", None)):
+            raise InputError(f"vllm: takes a vision-language model with a chat template. Try {name} without vllm:.")
+        return ChatFormat(processor, tiling=self.options.tiling)
+
+
+def _add_up(
+    logp: dict[tuple[str, Tokens], float], text: str, opening: Tokens, choices: Sequence[Sequence[Tokens]]
+) -> Scores:
+    def of_path(path: Tokens) -> float:
+        return sum(logp[text, opening + path[: length + 1]] for length in range(len(path)))
+
+    return Scores(np.array([np.logaddexp.reduce([of_path(path) for path in choice]) for choice in choices]))

@@ -1,0 +1,126 @@
+"""Starting and stopping vLLM's offline engine, with its logs on standard error and no usage statistics."""
+
+import contextlib
+import gc
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+
+from vlmbias.errors import InputError, VlmbiasError, first_line, import_extra, unknown
+from vlmbias.observers.checkpoints import Checkpoint
+from vlmbias.observers.engine_options import parse_engine_options
+from vlmbias.options import ModelOptions
+
+_RESERVED = (
+    *("model", "revision", "tokenizer", "tokenizer_revision", "dtype", "quantization", "tensor_parallel_size"),
+    *("trust_remote_code", "data_parallel_size", "logprobs_mode", "chat_template", "hf_token"),
+)
+# These change what fits and how fast it runs, so a run may be resumed with other values.
+_CAPACITY = (
+    *("gpu_memory_utilization", "kv_cache_memory_bytes", "cpu_offload_gb", "mm_processor_cache_gb", "block_size"),
+    *("max_model_len", "max_num_seqs", "max_num_batched_tokens", "limit_mm_per_prompt", "skip_mm_profiling"),
+    *("enforce_eager", "compilation_config", "enable_prefix_caching", "enable_chunked_prefill", "download_dir"),
+    *("pipeline_parallel_size", "distributed_executor_backend", "disable_log_stats", "mm_encoder_tp_mode"),
+)
+_BITSANDBYTES = "4bit"
+
+
+def engine_settings(checkpoint: Checkpoint, options: ModelOptions, dtype: str) -> dict[str, Any]:
+    """The arguments of `vllm.LLM`."""
+    if options.device != "auto" or options.device_map:
+        raise InputError("vLLM places the model itself. Choose GPUs with CUDA_VISIBLE_DEVICES and --tensor-parallel.")
+    if options.quantize == "8bit":
+        raise InputError("vLLM has no 8-bit bitsandbytes. Use --quantize fp8 or 4bit.")
+    settings = {
+        "model": checkpoint.name,
+        "revision": checkpoint.hub_revision,
+        "tokenizer_revision": checkpoint.hub_revision,
+        "dtype": dtype,
+        "quantization": "bitsandbytes" if options.quantize == _BITSANDBYTES else options.quantize,
+        "tensor_parallel_size": options.tensor_parallel,
+        "trust_remote_code": options.trust_remote_code,
+        # The longest that fits. A model's full context often does not, and a trial needs little of it.
+        "max_model_len": -1,
+        "limit_mm_per_prompt": {"image": 1, "video": 0, "audio": 0},
+    }
+    if options.plain:
+        settings |= {"enable_prefix_caching": False, "mm_processor_cache_gb": 0}
+    return settings | parse_engine_options(options.engine_option, _RESERVED)
+
+
+def recorded_options(options: ModelOptions) -> dict[str, Any]:
+    """The user's engine options that can change an answer."""
+    return {key: value for key, value in parse_engine_options(options.engine_option).items() if key not in _CAPACITY}
+
+
+def import_vllm() -> ModuleType:
+    """vLLM reads these as it is imported. All but the first two yield to the user's own environment."""
+    os.environ["VLLM_NO_USAGE_STATS"] = "1"
+    os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    # Otherwise it finds its own address by opening a socket towards a public name server, and listens there.
+    os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+    if sys.platform == "linux" and os.environ["VLLM_HOST_IP"] == "127.0.0.1":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    # In this process the engine needs no `__main__` guard in the user's script, and its errors reach us whole.
+    os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+    with _stdout_to_stderr():
+        return import_extra("vllm")
+
+
+def start_engine(settings: Mapping[str, Any]) -> Any:
+    vllm = import_vllm()
+    with _stdout_to_stderr():
+        from vllm.platforms import current_platform
+
+        known = [*vllm.EngineArgs.__dataclass_fields__]
+        for key in settings.keys() - known:
+            raise unknown("vLLM engine option", key, known)
+        # The prefix cache reuses whole blocks, and the CPU's default of 128 is longer than a small image's tokens.
+        defaults = {"block_size": 32} if current_platform.is_cpu() else {}
+        # The CPU back end swaps this for a function that only warns, and vLLM then calls it for every request.
+        set_num_threads = torch.set_num_threads
+        try:
+            return vllm.LLM(**{**defaults, **settings})
+        except Exception as error:
+            raise explain(error, f"vLLM cannot load {settings['model']}") from error
+        finally:
+            torch.set_num_threads = set_num_threads
+
+
+def stop_engine(llm: Any) -> None:
+    """Give back its workers and memory, so that another engine can start."""
+    from vllm.distributed.parallel_state import cleanup_dist_env_and_memory
+
+    with _stdout_to_stderr():
+        llm.llm_engine.engine_core.shutdown()
+        cleanup_dist_env_and_memory()
+    gc.collect()
+
+
+def explain(error: Exception, what: str) -> VlmbiasError:
+    """One line for an error of vLLM's. Its own validation errors are no ValueError."""
+    from vllm.exceptions import VLLMClientError
+
+    cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else first_line(error)
+    kind = InputError if isinstance(error, ValueError | TypeError | VLLMClientError) else VlmbiasError
+    return kind(f"{what}: {cause[:400]}")
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Down to the file descriptor, which native code writes to and workers inherit."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
