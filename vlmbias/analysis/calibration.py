@@ -9,6 +9,7 @@ from vlmbias.trials import LOGP, Block
 
 # A probability that underflowed to zero would otherwise make its label's mean infinite.
 _FLOOR = float(np.log(np.finfo(np.float32).smallest_subnormal))
+_IMPOSSIBLE = -1e30  # minus infinity, or a number that stands for it
 
 
 def calibrated(block: Block) -> Block:
@@ -25,7 +26,7 @@ def calibrated(block: Block) -> Block:
             f"--calibrate needs a score for each label, and {block.source} ({block.condition}) holds only answers. "
             "Leave it out, or measure with the letter, label, zero-shot or classifier readout."
         )
-    logp = np.where(np.isneginf(logp), _FLOOR, logp)
+    logp = np.where(logp < _IMPOSSIBLE, _FLOOR, logp)
     scored = ~np.isnan(logp).all(axis=1) & trials["pred_label"].notna().to_numpy()
     answers = trials["pred_label"].to_numpy(dtype=object, copy=True)
     confidence = trials["pred_conf"].to_numpy(dtype=float, na_value=np.nan, copy=True)

@@ -77,7 +77,7 @@ def _figures(block: Block, group: str | None, is_calibrated: bool) -> Result:
     conflicts = replace(block, trials=block.trials[is_conflict(block)])
     trials, table = conflicts.trials, stimulus_hits(conflicts)
     hits = table.to_numpy()
-    interval, accuracy_interval = _intervals(hits, block.cues, averaged=len(trials) > len(hits))
+    interval, accuracy_interval = share_intervals(hits, block.cues, averaged=len(trials) > len(hits))
     return Result(
         source=block.source,
         model=block.model,
@@ -101,7 +101,7 @@ def _figures(block: Block, group: str | None, is_calibrated: bool) -> Result:
         hits=totals(hits, block.cues),
         bias=biases(hits, block.cues),
         interval=interval,
-        source_interval=_source_interval(hits, source_codes(block, table.index), interval),
+        source_interval=source_intervals(hits, source_codes(block, table.index), interval),
         flip_share=_flip_share(trials),
         answer_mass=_answer_mass(conflicts),
         classes=_classes(block, table),
@@ -112,7 +112,7 @@ def _figures(block: Block, group: str | None, is_calibrated: bool) -> Result:
     )
 
 
-def _intervals(hits: np.ndarray, cues: tuple[str, ...], *, averaged: bool) -> tuple[Intervals, Interval | None]:
+def share_intervals(hits: np.ndarray, cues: tuple[str, ...], *, averaged: bool) -> tuple[Intervals, Interval | None]:
     """The intervals of each cue's bias, and of accuracy."""
     if averaged:
         draws, with_hits = stimulus_bootstrap(hits), int(hits.any(axis=1).sum())
@@ -124,7 +124,7 @@ def _intervals(hits: np.ndarray, cues: tuple[str, ...], *, averaged: bool) -> tu
     return dict(zip(cues, each if len(cues) > 1 else [None], strict=True)), overall
 
 
-def _source_interval(hits: np.ndarray, sources: np.ndarray | None, interval: Intervals) -> Intervals | None:
+def source_intervals(hits: np.ndarray, sources: np.ndarray | None, interval: Intervals) -> Intervals | None:
     if sources is None or len(interval) < 2:
         return None
     draws = shares(source_bootstrap(hits, sources))

@@ -219,5 +219,5 @@ def _print_classes(name: str, result: "Result") -> None:
     ]
     if rows:
         say()
-        say(name, style="bold")
+        print_wrapped(name, style="bold")
         print_fitted(header, rows)
