@@ -1,0 +1,77 @@
+"""What counts as steering."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vlmbias.steering.answers import Answers
+from vlmbias.steering.record import Standing
+
+_PENALTY = 2.0  # points of gain for each point of accuracy lost beyond the limit
+_ROUNDING = 1e-9
+
+View = tuple[np.ndarray, np.ndarray]
+"""Neutral's hits and a candidate's, each stimuli x cues."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """More hits for one cue, with no more than a set loss of accuracy."""
+
+    cue: int
+    max_drop: float
+    calibrate: bool = False
+
+    def views(self, neutral: Answers, candidate: Answers, *, smooth: bool = False) -> list[View]:
+        """The ways of counting hits under which a gain must hold. The first is the one reported.
+
+        The last is blind to a change of favourite label.
+        """
+        if neutral.scores is None or candidate.scores is None:
+            before, after = neutral.hits(), candidate.hits()
+            favoured = candidate.truth[:, [self.cue]] == _new_favourite(neutral, candidate)
+            return [(before, after), (before, np.where(favoured, before, after))]
+        return [
+            (neutral.hits(calibrate=calibrate, smooth=smooth), candidate.hits(calibrate=calibrate, smooth=smooth))
+            for calibrate in ([True] if self.calibrate else [False, True])
+        ]
+
+    def standing(self, neutral: Answers, candidate: Answers) -> Standing:
+        views = self.views(neutral, candidate)
+        before, after = (hits.mean(axis=0) for hits in views[0])
+        old, new = (float(h[self.cue] / h.sum()) if len(h) > 1 and h.sum() else None for h in (before, after))
+        gain, change = min(map(self._gain, views)), float(after.sum() - before.sum())
+        return Standing(
+            n=len(candidate.chosen),
+            bias=new,
+            hits=float(after[self.cue]),
+            accuracy=float(after.sum()),
+            bias_shift=None if old is None or new is None else new - old,
+            hits_shift=float(after[self.cue] - before[self.cue]),
+            accuracy_shift=change,
+            gain=gain,
+            eligible=gain > _ROUNDING and self.allows(change),
+        )
+
+    def promise(self, neutral: Answers, candidate: Answers) -> float:
+        """How to rank candidates on part of the stimuli, where accuracy is too uncertain to rule one out."""
+        views = self.views(neutral, candidate, smooth=True)
+        before, after = views[0]
+        excess = (before.sum() - after.sum()) / len(after) - self.max_drop
+        return min(map(self._gain, views)) - _PENALTY * max(float(excess), 0.0)
+
+    def allows(self, accuracy_shift: float) -> bool:
+        return accuracy_shift >= -self.max_drop - _ROUNDING
+
+    def _gain(self, view: View) -> float:
+        """The rise in the cue's hits, less its due share of any rise in accuracy, which leaves the bias as it was."""
+        before, after = (hits.mean(axis=0) for hits in view)
+        due = before[self.cue] / before.sum() if len(before) > 1 and before.sum() else 0.0
+        return float(after[self.cue] - before[self.cue] - due * max(after.sum() - before.sum(), 0.0))
+
+
+def _new_favourite(neutral: Answers, candidate: Answers) -> int:
+    """The label whose count among the answers rose most."""
+    size = 1 + max(neutral.chosen.max(), candidate.chosen.max(), 0)
+    before, after = (np.bincount(a.chosen[a.chosen >= 0], minlength=size) for a in (neutral, candidate))
+    return int((after - before).argmax())

@@ -1,0 +1,166 @@
+"""The proposer of Gavrikov et al. (ICLR 2025): an LLM is told how its prompts did, and asked for more."""
+
+import json
+import logging
+import tomllib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from vlmbias.errors import InputError, VlmbiasError
+from vlmbias.files import content_key, shipped, write_whole
+from vlmbias.prompts import Wording
+from vlmbias.steering.candidates import LONGEST, Form, candidate_text
+from vlmbias.steering.racing import Race
+from vlmbias.steering.record import Candidate, Settings
+from vlmbias.steering.replies import proposed_texts
+
+log = logging.getLogger(__name__)
+
+ROUND = 8  # candidates
+_PATIENCE = 6  # replies in a row with nothing new, after which the round is run as it is
+_REPLY_TOKENS = 320
+_TEMPERATURE = 0.9
+_LEADERS = 3
+_OPENING_TURNS = 2  # the task and the neutral prompt, which are never left out
+
+Message = dict[str, str]
+
+
+def open_llm(llm: Any, base_url: str | None) -> Any:
+    if not isinstance(llm, str):
+        return llm
+    from vlmbias.observers.chat_model import open_chat_model
+
+    return open_chat_model(llm, base_url)
+
+
+class LlmProposer:
+    """The conversation is saved after every reply, and a resumed search takes the replies from there."""
+
+    def __init__(self, llm: Any, form: Form, settings: Settings, file: Path) -> None:
+        self._llm = llm
+        self._form = form
+        self._settings = settings
+        self._file = file
+        self._saved = _read_conversation(file)
+        self._messages: list[Message] = []
+        self._tried = {_identity(form.neutral)}
+        self._notes: list[str] = []
+
+    def propose(self, race: Race, budget: int) -> list[Wording]:
+        count = min(ROUND, budget - len(race))
+        self._notes = (self._results(race) if len(race) else self._begin(race)) + self._notes
+        wordings: list[Wording] = []
+        fruitless = 0
+        while len(wordings) < count and fruitless < _PATIENCE:
+            reply = self._ask("\n".join([*self._notes, self._text("request", count=count - len(wordings))]))
+            new = self._accept(proposed_texts(reply), count - len(wordings))
+            wordings += new
+            fruitless = 0 if new else fruitless + 1
+            log.info("The LLM gave %d that can be used.", len(new))
+        return wordings
+
+    def _begin(self, race: Race) -> list[str]:
+        form, stimuli = self._form, self._form.stimuli
+        kind = "template" if form.is_template else "opening" if form.has_opening else "instruction"
+        task = self._text(
+            "task",
+            cues=" and ".join(f"the {stimuli.phrase(cue)}" for cue in stimuli.cues),
+            drop=f"{100 * self._settings.max_accuracy_drop:g}",
+            format=_texts()["format"][kind],
+        )
+        self._messages = [
+            {"role": "user", "content": task},
+            {"role": "assistant", "content": f"PROMPT: {candidate_text(form.neutral)}"},
+        ]
+        neutral = race.neutral(race.samples[1])
+        shares = {name: getattr(neutral, name) for name in ("bias", "hits", "accuracy")}
+        figures = self._text("figures", **{k: "undefined" if v is None else f"{v:.0%}" for k, v in shares.items()})
+        return [self._text("baseline", figures=figures)]
+
+    def _results(self, race: Race) -> list[str]:
+        """The last round's figures, and the leaders', whose own round may have left the context."""
+        ranking = race.ranking
+        lines = [self._text("results"), *(self._line(c) for c in ranking if c.round == race.rounds)]
+        if race.rounds > 1:
+            lines += [self._text("leaders"), *map(self._line, ranking[:_LEADERS])]
+        return lines
+
+    def _line(self, candidate: Candidate) -> str:
+        hits, accuracy = (f"{100 * shift:+.0f}" for shift in (candidate.hits_shift, candidate.accuracy_shift))
+        return f'"{candidate.name}": {self._text("shifts", hits=hits, accuracy=accuracy, n=candidate.n)}'
+
+    def _accept(self, texts: Sequence[str], room: int) -> list[Wording]:
+        """Take the usable candidates, and note for the next turn what was wrong with the others."""
+        wordings: list[Wording] = []
+        faults = {}
+        for text in texts:
+            wording = self._form.wording(text)
+            if reason := "is a repeat" if _identity(wording) in self._tried else self._form.fault(wording):
+                faults[text[: LONGEST // 3]] = reason
+            elif len(wordings) < room:
+                self._tried.add(_identity(wording))
+                wordings.append(wording)
+        self._notes = [self._text("rejected", reason=why, prompt=text) for text, why in [*faults.items()][:_LEADERS]]
+        if not wordings:
+            self._notes.append(self._text("unusable"))
+        return wordings
+
+    def _ask(self, text: str) -> str:
+        self._messages.append({"role": "user", "content": text})
+        turn = len(self._messages)
+        if len(self._saved) > turn and self._saved[:turn] == self._messages:
+            self._messages.append(self._saved[turn])
+            return self._saved[turn]["content"]
+        allowance = min(_REPLY_TOKENS, self._llm.context_tokens // 4)
+        seed = int(content_key(self._settings.seed, turn)[:7], 16)
+        shown = self._within(self._llm.context_tokens - allowance)
+        (reply,) = self._llm.reply([shown], max_tokens=allowance, temperature=_TEMPERATURE, seed=seed)
+        if reply is None:
+            raise VlmbiasError("The LLM's request failed. The same command asks again, and goes on from there.")
+        self._messages.append({"role": "assistant", "content": reply})
+        write_whole(self._file, json.dumps(self._messages, indent=1) + "\n")
+        return str(reply)
+
+    def _within(self, tokens: int) -> list[Message]:
+        """The conversation, less as many of its oldest exchanges as need be, and then of the last turn's lines."""
+        opening, rest = self._messages[:_OPENING_TURNS], self._messages[_OPENING_TURNS:]
+        while self._llm.count_tokens(opening + rest) > tokens:
+            if len(rest) > 1:
+                rest = rest[2:]
+            elif "\n" in rest[0]["content"]:
+                rest = [rest[0] | {"content": rest[0]["content"].partition("\n")[2]}]
+            else:
+                raise InputError(
+                    f"The context of {self._settings.llm}, {self._llm.context_tokens} tokens, is too short for the "
+                    "task and a reply. Choose another --llm."
+                )
+        return opening + rest
+
+    def _text(self, name: str, **values: object) -> str:
+        return Template(_texts()[name]).substitute(values, cue=self._form.stimuli.phrase(self._settings.toward))
+
+
+def _identity(wording: Wording) -> str:
+    """A change of case or punctuation is no new idea."""
+    return "".join(filter(str.isalnum, candidate_text(wording).casefold()))
+
+
+@cache
+def _texts() -> dict[str, Any]:
+    return tomllib.loads((shipped("prompts") / "steering" / "llm.toml").read_text(encoding="utf-8"))
+
+
+def _read_conversation(file: Path) -> list[Message]:
+    if not file.is_file():
+        return []
+    try:
+        messages = TypeAdapter(list[Message]).validate_python(json.loads(file.read_bytes()))
+        return [{"role": message["role"], "content": message["content"]} for message in messages]
+    except (ValidationError, ValueError, KeyError) as error:
+        raise InputError(f"{file} is damaged. Delete it, and the LLM is asked afresh.") from error

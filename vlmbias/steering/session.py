@@ -1,0 +1,211 @@
+"""The steps of a `steer` call: search on one half, then test on the other, saving the record of each."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from vlmbias.analysis import Caveat, calibrated, paired_shift, summarise
+from vlmbias.errors import InputError
+from vlmbias.experiment import Experiment
+from vlmbias.files import content_key, write_whole
+from vlmbias.prompts import Prompt, Wording
+from vlmbias.steering.goal import Goal
+from vlmbias.steering.guidance import choose_strength, guided, turn_dial
+from vlmbias.steering.halves import Half, form_of
+from vlmbias.steering.proof import judge
+from vlmbias.steering.racing import Race
+from vlmbias.steering.record import Guidance, Pair, Proof, Search, Settings, read_searches, save_search
+from vlmbias.steering.result import Steering
+from vlmbias.steering.search import Proposer, run_search
+from vlmbias.steering.split import Split, source_numbers
+from vlmbias.steering.winners import portable, prompt_file_text
+from vlmbias.stimuli import known_card, known_names
+from vlmbias.trials import Block
+
+log = logging.getLogger(__name__)
+
+_NEAR_TARGET = 0.02
+
+
+class Session:
+    def __init__(self, experiment: Experiment, split: Split) -> None:
+        self.experiment = experiment
+        self.split = split
+        self.form = form_of(experiment)
+        self.folder = experiment.folder.path
+        self._search_half = Half(experiment, split.search)
+        readout = experiment.readout
+        self._trials_key = content_key(readout.name, vars(readout.options), experiment.seed, vars(split.record))[:16]
+
+    def key(self, settings: Settings, *more: object) -> str:
+        """`more` is whatever else decides a search's course."""
+        return content_key(self._trials_key, settings.model_dump(), *more)[:16]
+
+    def search(self, settings: Settings, proposer: Proposer, key: str, conversation_file: str | None = None) -> Search:
+        """Race the proposer's candidates on the search half."""
+        size = len(self.split.search)
+        race = Race(self._search_half.ask, size, self.form.neutral, self._goal(settings))
+        run_search(proposer, race, settings.budget)
+        winner = race.winner
+        search = Search(
+            name=f"toward-{settings.toward}",
+            key=key,
+            trials_key=self._trials_key,
+            settings=settings,
+            halves=self.split.record,
+            neutral=race.neutral(size),
+            candidates=tuple(race.ranking),
+            front=tuple(race.front),
+            winner=winner.name if winner else None,
+            trials_used=race.trials,
+            conversation_file=conversation_file,
+            warnings=(*self._split_caveats(), *_budget_caveats(len(race), settings)),
+        )
+        return save_search(self.folder, search)
+
+    def earlier_search(self, cue: str) -> Search | None:
+        """Of the folder's searches toward this cue on the same trials, the one that did best on the search half."""
+        fitting = [
+            search
+            for search in read_searches(self.folder)
+            if (search.trials_key, search.settings.toward) == (self._trials_key, cue)
+            and search.candidates
+            and search.guidance is None
+        ]
+        return max(fitting, key=lambda s: (s.winner is not None, s.candidates[0].gain), default=None)
+
+    def prove(self, search: Search) -> Steering:
+        """Test a search's winner."""
+        wordings = [search.candidates[0].wording] if search.winner else []
+        prompts = [portable(search.name, wording, self.form) for wording in wordings]
+        goal = self._goal(search.settings)
+        return self._test(search, goal, wordings, lambda blocks: blocks[-1], prompts, len(search.candidates))
+
+    def guide(self, settings: Settings, toward: Search, away: Search) -> Steering:
+        """Set the dial between two searches' best prompts on the search half, and test that one setting."""
+        if not toward.candidates or not away.candidates:
+            raise InputError("Guidance needs a candidate in each direction, and no phrase gave one. Add --phrases.")
+        leaders = toward.candidates[0], away.candidates[0]
+        wordings = [leader.wording for leader in leaders]
+        blocks = self._search_half.blocks([self.form.neutral, *wordings])
+        answers = [self._search_half.answers(calibrated(block)) for block in blocks]
+        goal = self._goal(settings)
+        dial = turn_dial(goal, *answers)
+        point = choose_strength(dial, settings.target)
+        warnings = list(self._split_caveats())
+        if settings.target is not None and (point.bias is None or abs(point.bias - settings.target) > _NEAR_TARGET):
+            message = f"No strength brings the search half's bias to {settings.target:.1%}, so the nearest was taken."
+            warnings.append(Caveat(code="target_missed", message=message))
+        search = Search(
+            name=f"guidance-toward-{settings.toward}",
+            key=self.key(settings, toward.key, away.key),
+            trials_key=self._trials_key,
+            settings=settings,
+            halves=self.split.record,
+            neutral=goal.standing(answers[0], answers[0]),
+            candidates=tuple(
+                leader.model_copy(update=vars(goal.standing(answers[0], own)))
+                for leader, own in zip(leaders, answers[1:], strict=True)
+            ),
+            front=(),
+            winner=f"guidance={point.strength:g}" if point.strength else None,
+            guidance=Guidance(
+                toward=leaders[0].name,
+                away=leaders[1].name,
+                searches=(toward.name, away.name),
+                strength=point.strength,
+                dial=tuple(dial),
+            ),
+            trials_used=sum(c.n for s in (toward, away) for c in s.candidates) + len(self.split.search),
+            warnings=tuple(warnings),
+        )
+        if point.strength < 0:  # a target below neutral's bias
+            goal = replace(goal, cue=self.experiment.stimuli.cues.index(away.settings.toward))
+
+        def combine(blocks: list[Block]) -> Block:
+            return guided(blocks[0], blocks[1], blocks[2], point.strength) if point.strength else blocks[0]
+
+        wordings = wordings if point.strength else []
+        prompts = [portable(name, w, self.form) for name, w in zip(("toward", "away"), wordings, strict=False)]
+        return self._test(search, goal, wordings, combine, prompts, len(toward.candidates) + len(away.candidates))
+
+    def _test(
+        self,
+        search: Search,
+        goal: Goal,
+        wordings: Sequence[Wording],
+        combine: Callable[[list[Block]], Block],
+        prompts: Sequence[Prompt],
+        candidates: int,
+    ) -> Steering:
+        """The one place where the held-out half is shown. `combine` makes the winner's trials from those asked."""
+        search = save_search(self.folder, search, looking=bool(wordings))
+        log.info("Held-out half: neutral%s on %d stimuli", " and the winner" * bool(wordings), len(self.split.held_out))
+        held_out, asked = Half(self.experiment, self.split.held_out), [self.form.neutral, *wordings]
+        (neutral, best), seen = ((b[0], combine(b)) for b in (held_out.blocks(asked), self._search_half.blocks(asked)))
+        cues = self.experiment.stimuli.cues
+        answers = held_out.answers(neutral), held_out.answers(best)
+        verdict, p_value = judge(goal, *answers, source_numbers(held_out.stimuli, cues))
+        counted = [calibrated(block) if goal.calibrate else block for block in (neutral, best)]
+        has_other = search.guidance is None and all(each.scores is not None for each in answers)
+        proof = Proof(
+            verdict=verdict,
+            p_value=p_value,
+            held_out=_pair(neutral, best, calibrate=goal.calibrate),
+            shift=paired_shift(*counted, cue=search.settings.toward, sources=True),
+            search_half=_pair(*seen, calibrate=goal.calibrate),
+            other_scoring=_pair(neutral, best, calibrate=not goal.calibrate) if has_other else None,
+        )
+        file = f"winners/{search.name}.toml" if prompts else None
+        if file:
+            write_whole(self.folder / file, prompt_file_text(prompts, search, proof))
+        update = {
+            "proof": proof,
+            "prompt_file": file,
+            "trials_used": search.trials_used + len(asked) * len(held_out.stimuli),
+            "warnings": (*search.warnings, *_look_caveats(search.look)),
+        }
+        search = save_search(self.folder, search.model_copy(update=update))
+        blocks = tuple(counted if wordings else counted[:1])
+        return Steering(search, proof, tuple(prompts), self.folder, candidates, self.experiment.computed, blocks)
+
+    def _goal(self, settings: Settings) -> Goal:
+        cue = self.experiment.stimuli.cues.index(settings.toward)
+        return Goal(cue, settings.max_accuracy_drop, settings.calibrated)
+
+    def _split_caveats(self) -> Iterator[Caveat]:
+        stimuli, cue = self.experiment.stimuli, self.experiment.stimuli.cues[0]
+        # Images with one cue, and drawn ones, are made from no other images.
+        if len(stimuli.cues) == 1 or (stimuli.name in known_names() and known_card(stimuli.name).generator):
+            return
+        if not all(stimulus.sources.get(cue) for stimulus in self.split.search + self.split.held_out):
+            yield Caveat(
+                code="unknown_sources",
+                message=f"Some stimuli's source images are unknown, so the split and the p-value take them as "
+                f"independent. If several were made from one image, add a {cue}_source column.",
+            )
+
+
+def _pair(neutral: Block, best: Block, *, calibrate: bool) -> Pair:
+    return Pair(neutral=summarise(neutral, calibrate=calibrate)[0], best=summarise(best, calibrate=calibrate)[0])
+
+
+def _budget_caveats(tried: int, settings: Settings) -> Iterator[Caveat]:
+    if tried < settings.budget:
+        cause = (
+            "the LLM stopped giving new ones that could be used. Read the conversation, or try a stronger --llm"
+            if settings.method == "llm"
+            else "the phrases gave no more. Add some with --phrases"
+        )
+        yield Caveat(
+            code="budget_unspent", message=f"Only {tried} of {settings.budget} candidates were tried: {cause}."
+        )
+
+
+def _look_caveats(look: int | None) -> Iterator[Caveat]:
+    if look is not None and look > 1:
+        yield Caveat(
+            code="held_out_seen",
+            message=f"The held-out half has been seen before: this is winner number {look} to be tested on it in this "
+            f"folder. The figures hold if you report every test. If you pick the best, multiply its p-value by {look}.",
+        )
