@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, overload
 
 import pandas as pd
+from pydantic import Field
 
 from vlmbias.analysis.result import Caveat, Figures, Interval
 from vlmbias.scoring import Results
@@ -59,7 +60,7 @@ class Fit(Figures):
     bandwidth: float | None = None
     centre: float | None = None
     peak_sensitivity: float | None = None
-    intervals: dict[str, Interval | None] = {}
+    intervals: dict[str, Interval | None] = Field(default_factory=dict)
     at_bound: Channel | None = None
     """Where a fit with the status `bound` stopped. The bound sets these values as much as the data do."""
     gaussian: tuple[float, float, float] | None = None

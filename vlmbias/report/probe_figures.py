@@ -104,7 +104,7 @@ def critical_band_figure(result: CriticalBand) -> Figure:
         names.append(f"{name}: {_verdict(fit)}")
     channel.set_yticks(range(STEPS + 1))
     channel.set_ylim(-0.2, STEPS + 0.2)
-    channel.set_ylabel("threshold (steps down from the strongest noise)")
+    channel.set_ylabel("threshold (halvings of the noise)")
     for axes, title in ((heat, f"Accuracy in %{clean}"), (channel, "Sensitivity to noise")):
         axes.set_xticks(
             np.log2(np.divide(result.frequencies, LOWEST_FREQUENCY)), [f"{f:g}" for f in result.frequencies]
