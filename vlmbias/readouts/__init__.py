@@ -5,14 +5,18 @@ from vlmbias.observers.protocols import Observer
 from vlmbias.options import ReadoutOptions
 from vlmbias.prompts import LETTERS
 from vlmbias.readouts.base import Answer, Ask, Readout
+from vlmbias.readouts.caption import Caption
+from vlmbias.readouts.classifier import Classifier
 from vlmbias.readouts.label import Label
 from vlmbias.readouts.letter import Letter
+from vlmbias.readouts.text import Text
+from vlmbias.readouts.zero_shot import ZeroShot
 from vlmbias.stimuli.sets import StimulusSet
 
 __all__ = ["READOUTS", "Answer", "Ask", "Readout", "choose_readout"]
 
 # In order of preference, for a model that can serve several.
-_KINDS: tuple[type[Readout], ...] = (Letter, Label)
+_KINDS: tuple[type[Readout], ...] = (Letter, Label, ZeroShot, Classifier, Text, Caption)
 READOUTS = {kind.name: kind for kind in _KINDS}
 
 

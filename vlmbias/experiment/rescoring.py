@@ -1,0 +1,177 @@
+"""`rescore`: stored captions, read again with another embedder or judge."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from vlmbias import __version__
+from vlmbias.errors import InputError
+from vlmbias.experiment.progress import show_progress
+from vlmbias.files import content_key
+from vlmbias.readouts.caption import Caption, read_captions
+from vlmbias.readouts.embedder import Embedder
+from vlmbias.readouts.judges import SYNONYMS, Judge, open_judge
+from vlmbias.runs.folder import RunFolder
+from vlmbias.runs.records import ConditionRecord, ObserverRecord, RunRecord, StimuliRecord
+from vlmbias.scoring import Results, load_sources
+from vlmbias.scoring.sources import Source
+from vlmbias.stimuli import StimulusSet, load_stimuli
+from vlmbias.stimuli.cards import STANDARD, known_card
+from vlmbias.trials import COLUMN, CUE, SOURCE, Block
+
+log = logging.getLogger(__name__)
+
+_CAPTIONS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """Where the captions came from, in the terms of a run folder."""
+
+    record: RunRecord
+    stimuli: pd.DataFrame
+    conditions: list[ConditionRecord]
+    """One for each block."""
+
+
+def rescore(
+    source: Source,
+    *,
+    out: str | Path,
+    embedder: str | None = None,
+    judge: str | None = None,
+    judge_base_url: str | None = None,
+    stimuli: str | Path | StimulusSet | None = None,
+    device: str = "auto",
+    progress: bool = True,
+) -> Results:
+    """Label stored captions with another embedder, or list their classes with another judge, into a new run folder.
+
+    What is not named keeps its stored values. With neither named, both are those that `measure` takes by default.
+    `stimuli` is the set whose card has the synonyms for `judge="synonyms"`.
+    """
+    blocks = _caption_blocks(source)
+    origin, folder, labels = _origin(blocks), RunFolder(out), blocks[0].labels
+    if folder.path.resolve() == Path(blocks[0].source).resolve():
+        raise InputError(f"--out must be another folder than {folder.path}, which holds the captions.")
+    new_judge = None
+    if judge or judge_base_url or stimuli or not embedder or any("mentions" not in b.trials for b in blocks):
+        if stimuli and judge not in (None, SYNONYMS):
+            raise InputError("--stimuli only gives synonyms, so it has no effect with this --judge.")
+        new_judge = open_judge(judge, judge_base_url, labels, _synonyms(origin, stimuli), device)
+    new_embedder = Embedder(embedder, labels, device) if embedder or not (judge or stimuli) else None
+    folder.check_fits(origin.record)
+
+    readers = [reader for reader in (new_embedder, new_judge) if reader]
+    settings = {name: value for reader in readers for name, value in reader.settings.items()}
+    for reader in readers:
+        reader.load()
+    if len(readers) == 1:
+        log.info("The stored %s are kept.", "mentions" if new_embedder else "labels")
+    folder.open(origin.record, origin.stimuli)
+    rescored = []
+    for block, old in zip(blocks, origin.conditions, strict=True):
+        # An unfinished source stays unfinished.
+        ids = list(block.trials["id"] if block.complete else origin.stimuli["id"].iloc[sorted(old.planned_rows)])
+        changes = {"key": content_key(old.key, settings)[:16], "settings": old.settings | settings, "planned": ""}
+        (new,) = folder.plan([old.model_copy(update=changes)], ids)
+        trials = _lacking(block, folder.blocks_of([new], ids)[0]).assign(condition=new.key).to_dict("records")
+        with show_progress(len(trials), enabled=progress) as advance:
+            for start in range(0, len(trials), _CAPTIONS_AT_ONCE):
+                batch = _read_again(trials[start : start + _CAPTIONS_AT_ONCE], new_embedder, new_judge)
+                folder.append(batch)
+                advance(len(batch))
+        rescored += folder.blocks_of([new], ids)
+    return Results.of(rescored)
+
+
+def _caption_blocks(source: Source) -> list[Block]:
+    found = load_sources(source)
+    blocks = [block for block in found if block.readout == Caption.name and len(block.trials)]
+    if not blocks:
+        raise InputError(f"{found[0].source} holds no captions. `vlmbias score --reparse` reads other answers again.")
+    if len(sources := {block.source for block in blocks}) > 1:
+        raise InputError(
+            f"A run folder holds one model's trials, so rescore one log at a time, such as {min(sources)}."
+        )
+    return blocks
+
+
+def _origin(blocks: Sequence[Block]) -> _Origin:
+    first = blocks[0]
+    if (run := RunFolder(first.source)).exists:
+        record = run.record
+        by_name = {condition.name: condition for condition in record.conditions}
+        conditions = [by_name[block.condition] for block in blocks]
+        return _Origin(record.model_copy(update={"conditions": []}), run.stimuli(), conditions)
+
+    trials = pd.concat([block.trials for block in blocks])
+    facts = [name for name in trials if name in ("id", "image") or name.startswith((CUE, SOURCE, COLUMN))]
+    table = trials[facts].drop_duplicates("id").sort_values("id", ignore_index=True).assign(digest=None)
+    record = RunRecord(
+        observer=ObserverRecord(model=first.model or Path(first.source).stem, backend="log"),
+        stimuli=StimuliRecord(
+            name=f"those of {Path(first.source).name}",
+            digest=content_key(first.cues, first.labels, table.to_csv()),
+            cues=first.cues,
+            labels=first.labels,
+            count=len(table),
+        ),
+        versions={"vlmbias": __version__},
+    )
+    conditions = []
+    for block in blocks:
+        condition = ConditionRecord(
+            name=block.condition,
+            key=content_key(block.table().to_csv()),
+            prompt=block.prompt or block.condition,
+            readout=Caption.name,
+            wording={},
+            perturbation=block.perturbation,
+            orders=tuple(sorted(map(int, set(block.trials["order"])))),
+            repeats=int(block.trials["repeat"].max()) + 1,
+        )
+        condition.plan(set(table.index[table["id"].isin(block.trials["id"])]))
+        conditions.append(condition)
+    return _Origin(record, table, conditions)
+
+
+def _synonyms(origin: _Origin, stimuli: str | Path | StimulusSet | None) -> Mapping[str, Sequence[str]]:
+    """Those of the set that is named, or else of the run, or else of the standard labels."""
+    labels = origin.record.stimuli.labels
+    if stimuli:
+        found = load_stimuli(stimuli)
+        if lacking := [label for label in labels if label not in found.labels]:
+            raise InputError(f"{found.name} does not have the captions' label {lacking[0]!r}.")
+        return found.synonyms
+    for condition in origin.conditions:
+        if stored := condition.settings.get("judge", {}).get(SYNONYMS):
+            return stored
+    standard = known_card(STANDARD)
+    return standard.synonyms if set(labels) <= set(standard.labels) else {}
+
+
+def _lacking(source: Block, held: Block) -> pd.DataFrame:
+    """The source's trials that the new folder does not have yet."""
+    key = ["id", "order", "repeat"]
+    done = held.trials[key].assign(held=held.trials["response"].fillna(""))
+    both = source.trials.assign(response=source.trials["response"].fillna("")).merge(done, on=key, how="left")
+    if (both["held"].notna() & (both["held"] != both["response"])).any():
+        raise InputError(f"{held.source} holds other captions for the same trials. Choose another --out.")
+    both = both[both["held"].isna()].reindex(columns=[*key, "response", "pred_label", "pred_conf", "mentions"])
+    return both.astype(object).where(both.notna(), None)
+
+
+def _read_again(trials: list[dict[str, Any]], embedder: Embedder | None, judge: Judge | None) -> list[dict[str, Any]]:
+    answers = read_captions([trial["response"] for trial in trials], embedder, judge)
+    return [
+        trial
+        | ({"pred_label": answer.pred_label, "pred_conf": answer.pred_conf} if embedder else {})
+        | ({"mentions": answer.mentions} if judge else {})
+        for trial in trials
+        if (answer := answers.get(trial["response"]))
+    ]

@@ -1,0 +1,209 @@
+"""A chat model that reads only text, local or at an endpoint: the judge of captions and the proposer of prompts."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from vlmbias.errors import InputError, VlmbiasError, first_line, is_out_of_memory
+from vlmbias.files import content_key
+from vlmbias.observers.checkpoints import find_checkpoint, loading
+from vlmbias.observers.opening import split_prefix
+
+Conversation = Sequence[Mapping[str, Any]]
+
+
+def open_chat_model(name: str, base_url: str | None = None, *, device: str = "auto") -> "ChatModel":
+    """A Hub id, a folder or `openai:NAME`. It checks the name, and loads no weights."""
+    prefix, rest = split_prefix(name)
+    if prefix == "openai":
+        return _EndpointChat(rest, base_url)
+    if prefix:
+        raise InputError(f"A chat model is a Hub id, a folder or openai:NAME, not {name}.")
+    if base_url:
+        raise InputError(f"An address is given, but {name} is a local model. For an endpoint, write openai:{name}.")
+    return _LocalChat(name, device)
+
+
+class ChatModel(ABC):
+    name: str
+    revision: str | None = None
+
+    @property
+    @abstractmethod
+    def context_tokens(self) -> int:
+        """The room for a conversation and its reply."""
+
+    @abstractmethod
+    def count_tokens(self, messages: Conversation) -> int: ...
+
+    @abstractmethod
+    def attempt(
+        self, conversations: Sequence[Conversation], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
+    ) -> Sequence[str | None]:
+        """The reply to each conversation, or None where its request failed."""
+
+    def reply(
+        self, conversations: Sequence[Conversation], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
+    ) -> list[str]:
+        """The reply to each conversation. When sampling, a conversation that is given twice gets two draws."""
+        replies = self.attempt(conversations, max_tokens=max_tokens, temperature=temperature, seed=seed)
+        if None in replies:
+            raise VlmbiasError(f"{self.name} did not answer. The same command goes on from here.")
+        return [reply or "" for reply in replies]
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release its weights or connections."""
+
+
+class _EndpointChat(ChatModel):
+    def __init__(self, name: str, base_url: str | None) -> None:
+        from vlmbias.observers.endpoint_client import EndpointClient
+
+        self.name = f"openai:{name}"
+        self._client = EndpointClient(name, base_url)
+        self._client.address.check_key()
+
+    @property
+    def context_tokens(self) -> int:
+        """The protocol tells neither this nor a count of tokens, so both are cautious guesses."""
+        return 8192
+
+    def count_tokens(self, messages: Conversation) -> int:
+        return sum(4 + math.ceil(len(str(message["content"]).encode()) / 3) for message in messages)
+
+    def attempt(
+        self, conversations: Sequence[Conversation], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
+    ) -> list[str | None]:
+        def ask(request: tuple[Conversation, int]) -> str:
+            messages, own_seed = request
+            fields = {"max_tokens": max_tokens, "temperature": temperature, "seed": own_seed if temperature else None}
+            return self._client.ask(list(messages), **fields).text
+
+        return self._client.map(ask, list(zip(conversations, _seeds(conversations, seed), strict=True)))
+
+    def close(self) -> None:
+        self._client.close()
+
+
+class _LocalChat(ChatModel):
+    def __init__(self, name: str, device: str) -> None:
+        from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+        self._checkpoint = find_checkpoint(name, None, ("config.json",))
+        self.name, self.revision = self._checkpoint.name, self._checkpoint.revision
+        self._device = device
+        self._batch_size = 16
+        is_causal = self._checkpoint.config.get("model_type") in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        if not is_causal or not self._tokenizer.chat_template:
+            raise InputError(f"{name} is not a text chat model with a chat template. Give an instruction-tuned LLM.")
+
+    @cached_property
+    def context_tokens(self) -> int:
+        config = self._checkpoint.config.get("text_config") or self._checkpoint.config
+        return config.get("max_position_embeddings") or config.get("n_positions") or 4096
+
+    def count_tokens(self, messages: Conversation) -> int:
+        return len(self._encode(messages))
+
+    def attempt(
+        self, conversations: Sequence[Conversation], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
+    ) -> list[str]:
+        prompts, seeds = [self._encode(messages) for messages in conversations], _seeds(conversations, seed)
+        if (longest := max(map(len, prompts), default=0)) >= self.context_tokens:
+            raise InputError(f"{self.name} reads {self.context_tokens} tokens, and the conversation has {longest}.")
+        max_tokens = min(max_tokens, self.context_tokens - longest)
+        replies: list[str] = []
+        while len(replies) < len(prompts):
+            rows = slice(len(replies), len(replies) + self._batch_size)
+            try:
+                replies += self._generate(prompts[rows], seeds[rows], max_tokens, temperature)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or len(prompts[rows]) == 1:
+                    raise VlmbiasError(f"{self.name} failed: {first_line(error)}") from error
+                self._batch_size = len(prompts[rows]) // 2
+        return replies
+
+    def close(self) -> None:
+        self.__dict__.pop("_network", None)
+
+    def _generate(self, prompts: list[list[int]], seeds: list[int], max_tokens: int, temperature: float) -> list[str]:
+        import torch
+
+        from vlmbias.observers.vlm.sampling import Sampler
+
+        network, tokenizer, width = self._network, self._tokenizer, max(map(len, prompts))
+        pad = next(token for token in (tokenizer.pad_token_id, tokenizer.eos_token_id, 0) if token is not None)
+        output = network.generate(
+            input_ids=torch.tensor([[pad] * (width - len(p)) + p for p in prompts], device=network.device),
+            attention_mask=torch.tensor(
+                [[0] * (width - len(p)) + [1] * len(p) for p in prompts], device=network.device
+            ),
+            max_new_tokens=max_tokens,
+            pad_token_id=pad,
+            do_sample=False,
+            num_beams=1,
+            repetition_penalty=1.0,
+            logits_processor=[Sampler(temperature, seeds)],
+        )
+        return tokenizer.batch_decode(output[:, width:], skip_special_tokens=True)
+
+    def _encode(self, messages: Conversation) -> list[int]:
+        turns = [{**message, "content": self._as_text(message["content"])} for message in messages]
+        try:
+            text = self._tokenizer.apply_chat_template(
+                turns, add_generation_prompt=True, tokenize=False, enable_thinking=False
+            )
+        except Exception as error:
+            if len(turns) < 2 or turns[0]["role"] != "system":
+                raise InputError(f"The chat template of {self.name} fails: {first_line(error)}") from error
+            # Some templates have no system role.
+            system, first, *rest = turns
+            return self._encode([{**first, "content": f"{system['content']}\n\n{first['content']}"}, *rest])
+        return self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+
+    def _as_text(self, content: str) -> str:
+        """Another model wrote part of the conversation, so the spelling of a control token is broken up."""
+        for token in self._tokenizer.added_tokens_decoder.values():
+            if token.special:
+                content = content.replace(token.content, f"{token.content[:1]} {token.content[1:]}")
+        return content
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        with loading(self.name):
+            return AutoTokenizer.from_pretrained(
+                self.name, revision=self._checkpoint.hub_revision, trust_remote_code=False
+            )
+
+    @cached_property
+    def _network(self) -> Any:
+        from transformers import AutoModelForCausalLM
+
+        from vlmbias.observers.devices import choose_device, choose_dtype
+
+        device, config = choose_device(self._device), self._checkpoint.config
+        with loading(self.name):
+            return AutoModelForCausalLM.from_pretrained(
+                self.name,
+                revision=self._checkpoint.hub_revision,
+                trust_remote_code=False,
+                dtype=choose_dtype("auto", device, config.get("dtype") or config.get("torch_dtype")),
+                device_map="auto" if self._device == "auto" and device.type == "cuda" else {"": device},
+            )
+
+
+def _seeds(conversations: Sequence[Conversation], seed: int) -> list[int]:
+    """A reply's seed depends on its conversation, and not on its neighbours in the batch."""
+    seen: Counter[str] = Counter()
+    seeds = []
+    for messages in conversations:
+        key = content_key([dict(message) for message in messages])
+        seeds.append(int(content_key(seed, key, seen[key])[:7], 16))
+        seen[key] += 1
+    return seeds

@@ -1,0 +1,113 @@
+"""What CLIP-like models and classifiers share: one small torch network on one device."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from PIL.Image import Image
+
+from vlmbias.errors import InputError
+from vlmbias.files import content_key
+from vlmbias.observers.checkpoints import Checkpoint, loading
+from vlmbias.observers.devices import choose_device
+from vlmbias.observers.protocols import Observer
+from vlmbias.options import ModelOptions
+from vlmbias.runs.records import ObserverRecord
+
+_HONOURED = {"revision", "dtype", "device", "batch_size", "plain", "trust_remote_code", "workers", "ray_address"}
+
+
+class EncoderObserver(Observer):
+    """A subclass builds its network in `_build`, unless it is given the user's, which it leaves as it found it."""
+
+    backend: ClassVar[str]
+
+    def __init__(self, name: str, revision: str | None, options: ModelOptions, network: Any = None) -> None:
+        for option in fields(options):
+            if option.name not in _HONOURED and getattr(options, option.name) != getattr(ModelOptions(), option.name):
+                raise InputError(f"--{option.name.replace('_', '-')} has no effect on {name}, which is not a VLM.")
+        if options.revision and not re.fullmatch("[0-9a-f]{40}", revision or ""):
+            raise InputError(f"--revision has no effect on {name}, which does not come from the Hub.")
+        self.name, self.revision, self.options, self.network = name, revision, options, network
+        self.plain = options.plain
+        self.preprocessing: dict[str, Any] = {}
+        if network is None:
+            self.device = choose_device(options.device)
+            # These models are cheap, and half precision changes the answers to stimuli that are close calls.
+            self.dtype = getattr(torch, "float32" if options.dtype == "auto" else options.dtype)
+            return
+        weights = max(network.parameters(), key=torch.numel)
+        self.device, self.dtype = weights.device, weights.dtype
+        for flag, actual in (("dtype", self._dtype_name), ("device", str(self.device))):
+            if getattr(options, flag) not in ("auto", actual, actual.partition(":")[0]):
+                raise InputError(f"The loaded model has the {flag} {actual}. Move it yourself, or leave out {flag}.")
+
+    @property
+    def record(self) -> ObserverRecord:
+        return ObserverRecord(
+            model=self.name,
+            backend=self.backend,
+            revision=self.revision,
+            dtype=self._dtype_name,
+            preprocessing=self.preprocessing,
+        )
+
+    def batch_size(self, ability: str) -> int:
+        return 32 if self.device.type == "cpu" else 128
+
+    def load(self) -> None:
+        if self.network is None:
+            with loading(self.name):
+                self.network = self._build().to(self.device).eval()
+
+    def _build(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def _dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    @contextlib.contextmanager
+    def _inference(self) -> Iterator[Any]:
+        self.load()
+        training = [module for module in self.network.modules() if module.training]
+        self.network.eval()
+        try:
+            # Not inference_mode: tensors that a network caches under it would break the user's later training.
+            with torch.no_grad():
+                yield self.network
+        finally:
+            for module in training:
+                module.training = True
+
+    def _placed(self, tensor: Any) -> Any:
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
+
+    def _pixels(self, images: Sequence[Image], transform: Callable[[Image], Any]) -> Any:
+        return self._placed(torch.stack([transform(image) for image in images]))
+
+    def _from_transformers(self, kind: Any, checkpoint: Checkpoint) -> Any:
+        network, report = kind.from_pretrained(
+            checkpoint.name, dtype=self.dtype, output_loading_info=True, **hub_arguments(checkpoint, self.options)
+        )
+        if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
+            raise InputError(f"{self.name} lacks the weights {missing[0]}, which would be random.")
+        return network
+
+
+def hub_arguments(checkpoint: Checkpoint, options: ModelOptions) -> dict[str, Any]:
+    return {"revision": checkpoint.hub_revision, "trust_remote_code": options.trust_remote_code}
+
+
+def as_array(tensor: Any) -> np.ndarray:
+    return tensor.float().cpu().numpy()
+
+
+def processing_digest(*steps: Any) -> dict[str, str]:
+    """For the record of a loaded model, whose preprocessing no revision pins."""
+    described = (s.to_json_string() if hasattr(s, "to_json_string") else repr(s) for s in steps)
+    return {"processor": content_key([re.sub(r" at 0x\w+", "", text) for text in described])[:12]}

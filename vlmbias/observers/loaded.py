@@ -1,0 +1,42 @@
+"""The observer for a model that the user has loaded already."""
+
+from typing import Any
+
+import torch
+
+from vlmbias.errors import InputError
+from vlmbias.observers.checkpoints import loaded_checkpoint
+from vlmbias.observers.protocols import Observer
+from vlmbias.options import ModelOptions
+
+
+def from_loaded(model: Any, processor: Any, options: ModelOptions) -> Observer:
+    """The model stays on its device and in its dtype. Its kind is told from what it can do."""
+    if not isinstance(model, torch.nn.Module) or next(model.parameters(), None) is None:
+        raise InputError(f"A loaded model is given as (model, processor), and a {type(model).__name__} is no model.")
+    if hasattr(model, "encode_image") and hasattr(model, "encode_text"):
+        from vlmbias.observers.open_clip import LoadedOpenClip
+
+        return LoadedOpenClip(model, processor, options)
+    if not hasattr(model, "can_generate"):  # it is not from transformers
+        from vlmbias.observers.timm import LoadedClassifier
+
+        return LoadedClassifier(model, processor, options)
+    if model.can_generate():
+        if not (hasattr(processor, "image_processor") and hasattr(processor, "tokenizer")):
+            raise InputError("A model that writes text must be a VLM, given with its processor of images and text.")
+        from vlmbias.observers.vlm.observer import VlmObserver
+
+        return VlmObserver.from_loaded(model, processor, options)
+    if hasattr(model, "get_image_features") and hasattr(model, "get_text_features"):
+        from vlmbias.observers.clip import ClipObserver
+
+        return ClipObserver(loaded_checkpoint(model), options, model, processor)
+    if any("ForImageClassification" in type(module).__name__ for module in model.modules()):
+        from vlmbias.observers.classifier import ClassifierObserver
+
+        return ClassifierObserver(loaded_checkpoint(model), options, model, processor)
+    raise InputError(
+        f"A {type(model).__name__} has no head that names an image. "
+        "Give a vision-language model, a CLIP-like model or an ImageNet classifier, or write a vlmbias.Observer."
+    )

@@ -1,0 +1,63 @@
+"""The caption readout: the model describes the image, and the label nearest to its words is the answer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from PIL.Image import Image
+
+from vlmbias.errors import InputError
+from vlmbias.observers.protocols import Observer
+from vlmbias.options import ReadoutOptions
+from vlmbias.parsing import after_thinking, is_refusal
+from vlmbias.readouts.base import Answer, Ask
+from vlmbias.readouts.embedder import Embedder
+from vlmbias.readouts.judges import Judge, open_judge
+from vlmbias.readouts.text import Generated
+from vlmbias.stimuli.sets import StimulusSet
+
+
+class Caption(Generated):
+    name = "caption"
+    takes = (*Generated.takes, "embedder", "judge", "judge_base_url")
+    usual_max_tokens = 128
+
+    def __init__(self, observer: Observer, stimuli: StimulusSet, options: ReadoutOptions) -> None:
+        super().__init__(observer, stimuli, options)
+        device = str(getattr(observer, "device", "auto"))
+        self._judge = open_judge(options.judge, options.judge_base_url, self.labels, stimuli.synonyms, device)
+        self._embedder = Embedder(options.embedder, self.labels, device)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | self._embedder.settings | self._judge.settings
+
+    def load(self) -> None:
+        self._embedder.load()
+        self._judge.load()
+        super().load()
+
+    def render(self, ask: Ask) -> str:
+        if ask.wording.opening and not self.observer.takes_opening:
+            raise InputError(f"The reply of {self.observer.record.model} cannot be opened for it, so drop the opening.")
+        return super().render(ask)
+
+    def read(self, images: Sequence[Image], asks: Sequence[Ask]) -> list[list[Answer | None]]:
+        rows = self.replies(images, asks)
+        answers = read_captions([r for row in rows for r in row if r is not None], self._embedder, self._judge)
+        return [[None if reply is None else answers.get(reply) for reply in row] for row in rows]
+
+
+def read_captions(replies: Sequence[str], embedder: Embedder | None, judge: Judge | None) -> dict[str, Answer]:
+    """The answer for each reply, but for those on which the judge's request failed.
+
+    An empty reply or a refusal is invalid and mentions nothing, since an embedder would find a label even for that.
+    """
+    said = {reply: after_thinking(reply) for reply in replies}
+    captions = [text for text in dict.fromkeys(said.values()) if any(map(str.isalnum, text)) and not is_refusal(text)]
+    labels = dict(zip(captions, embedder.nearest(captions), strict=True)) if embedder else {}
+    mentions = judge.mentions(captions) if judge else dict.fromkeys(captions)
+    failed = set(captions) - mentions.keys()
+    return {
+        reply: Answer(labels.get(text), response=reply, mentions=mentions.get(text, []))
+        for reply, text in said.items()
+        if text not in failed
+    }
