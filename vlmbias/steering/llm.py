@@ -11,8 +11,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from vlmbias.errors import InputError, VlmbiasError
+from vlmbias.errors import InputError
 from vlmbias.files import content_key, shipped, write_whole
+from vlmbias.observers.chat_model import ChatModel
 from vlmbias.prompts import Wording
 from vlmbias.steering.candidates import LONGEST, Form, candidate_text
 from vlmbias.steering.racing import Race
@@ -31,18 +32,10 @@ _OPENING_TURNS = 2  # the task and the neutral prompt, which are never left out
 Message = dict[str, str]
 
 
-def open_llm(llm: Any, base_url: str | None) -> Any:
-    if not isinstance(llm, str):
-        return llm
-    from vlmbias.observers.chat_model import open_chat_model
-
-    return open_chat_model(llm, base_url)
-
-
 class LlmProposer:
     """The conversation is saved after every reply, and a resumed search takes the replies from there."""
 
-    def __init__(self, llm: Any, form: Form, settings: Settings, file: Path) -> None:
+    def __init__(self, llm: ChatModel, form: Form, settings: Settings, file: Path) -> None:
         self._llm = llm
         self._form = form
         self._settings = settings
@@ -121,11 +114,9 @@ class LlmProposer:
         seed = int(content_key(self._settings.seed, turn)[:7], 16)
         shown = self._within(self._llm.context_tokens - allowance)
         (reply,) = self._llm.reply([shown], max_tokens=allowance, temperature=_TEMPERATURE, seed=seed)
-        if reply is None:
-            raise VlmbiasError("The LLM's request failed. The same command asks again, and goes on from there.")
         self._messages.append({"role": "assistant", "content": reply})
         write_whole(self._file, json.dumps(self._messages, indent=1) + "\n")
-        return str(reply)
+        return reply
 
     def _within(self, tokens: int) -> list[Message]:
         """The conversation, less as many of its oldest exchanges as need be, and then of the last turn's lines."""

@@ -3,15 +3,17 @@
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any, get_args
 
 from vlmbias.errors import InputError, at_least, unknown
 from vlmbias.experiment import Experiment
 from vlmbias.experiment.experiment import default_folder
+from vlmbias.observers.chat_model import ChatModel, open_chat_model
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
 from vlmbias.steering.evolve import Evolver
-from vlmbias.steering.llm import LlmProposer, open_llm
+from vlmbias.steering.llm import LlmProposer
 from vlmbias.steering.phrases import phrases_for
 from vlmbias.steering.record import Method, Search, Settings, SplitKind, read_searches
 from vlmbias.steering.result import Steering
@@ -35,7 +37,7 @@ def steer(
     calibrate: bool = False,
     split: SplitKind = "sources",
     phrases: str | Path | None = None,
-    llm: Any = None,
+    llm: str | ChatModel | None = None,
     llm_base_url: str | None = None,
     away: str | None = None,
     target: float | None = None,
@@ -48,7 +50,7 @@ def steer(
     """Search for a prompt on one half of the stimuli, and test the winner on the other.
 
     `model` and `options` are as for `measure`, and the rest are the flags of `vlmbias steer`: `max_accuracy_drop` is
-    in points. `llm` is a name, or an object like those of `vlmbias.observers.chat_model`. The same call again resumes.
+    in points. `llm` is a name, or a `vlmbias.observers.chat_model.ChatModel`. The same call again resumes.
     """
     _check_ranges(budget, limit, max_accuracy_drop, target)
     _check_method(method, split, budget, phrases=phrases, llm=llm, llm_base_url=llm_base_url, away=away, target=target)
@@ -70,7 +72,7 @@ def steer(
             budget=budget,
             max_accuracy_drop=max_accuracy_drop / 100,
             seed=seed,
-            llm=llm if llm is None or isinstance(llm, str) else getattr(llm, "name", type(llm).__name__),
+            llm=llm if llm is None or isinstance(llm, str) else llm.name,
             away=_away(experiment.stimuli.cues, toward, away) if method == "guidance" else None,
             target=target,
         )
@@ -79,12 +81,19 @@ def steer(
         _announce(session)
         if settings.away is not None:
             return _guide(session, settings, settings.away, phrases)
-        if method == "evolve":
+        if llm is None:
             return session.prove(_evolve(session, settings, phrases))
-        key = session.key(settings, llm_base_url)
-        file = f"conversations/{key}.json"
-        proposer = LlmProposer(open_llm(llm, llm_base_url), session.form, settings, session.folder / file)
-        return session.prove(session.search(settings, proposer, key, file))
+        device = options.get("device", "auto")
+        opened = (
+            closing(open_chat_model(llm, llm_base_url, device=device)) if isinstance(llm, str) else nullcontext(llm)
+        )
+        with opened as chat:
+            key = session.key(settings, llm_base_url)
+            file = f"conversations/{key}.json"
+            search = session.search(
+                settings, LlmProposer(chat, session.form, settings, session.folder / file), key, file
+            )
+        return session.prove(search)
 
 
 def _evolve(session: Session, settings: Settings, file: str | Path | None) -> Search:

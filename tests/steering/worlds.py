@@ -1,0 +1,132 @@
+"""Simulated observers whose true response to a prompt is known, as arrays and as an `Observer`."""
+
+import itertools
+import zlib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from vlmbias import Observer, Scores
+from vlmbias.steering.answers import Answers
+from vlmbias.steering.candidates import Form, candidate_text
+from vlmbias.steering.evolve import Evolver
+from vlmbias.steering.goal import Goal
+from vlmbias.steering.phrases import phrases_for
+from vlmbias.steering.proof import judge
+from vlmbias.steering.racing import Race
+from vlmbias.steering.search import run_search
+from vlmbias.steering.split import source_numbers, split_stimuli
+from vlmbias.stimuli import Stimulus, StimulusSet
+
+LABELS = ("ant", "bee", "cow", "doe", "eel", "fox", "gnu", "hen")
+CUES = ("shape", "texture")
+
+
+@cache
+def imageless_set():
+    """672 conflicts from 48 shape sources and 32 texture sources."""
+    stimuli = []
+    for (first, second), i, j in itertools.product(itertools.permutations(LABELS, 2), range(6), range(2)):
+        sources = f"{first}{i}", f"{second}{(i + 2 * j + LABELS.index(first)) % 4}"
+        name = "-".join(sources)
+        labels = {"shape": first, "texture": second}
+        stimuli.append(Stimulus(name, Path(name), name, labels, dict(zip(CUES, sources, strict=True))))
+    return StimulusSet("simulated", CUES, LABELS, tuple(stimuli))
+
+
+@cache
+def _halves():
+    split = split_stimuli(imageless_set())
+    everything = split.search + split.held_out
+    truth = np.array([[LABELS.index(s.labels[cue]) for cue in CUES] for s in everything])
+    return truth, source_numbers(everything, CUES), len(split.search)
+
+
+@dataclass
+class World:
+    """Both cues pull equally. Every prompt brings noise of its own, so some look good by chance."""
+
+    seed: int
+    planted: str | None = None
+    """A prompt with this phrase moves evidence from shape to texture."""
+    by_source: float = 0.0
+    """How far each prompt moves the evidence of each shape source, one way or the other."""
+    favourites: float = 0.0
+    """How much each prompt likes some labels, whatever the image."""
+
+    def __post_init__(self):
+        self.truth, self.sources, self.searched = _halves()
+        self.shared = np.random.default_rng(self.seed).normal(0, 0.8, (len(self.truth), len(LABELS)))
+
+    def answers(self, wording, rows):
+        text = candidate_text(wording)
+        random = np.random.default_rng([self.seed, zlib.crc32(text.encode())])
+        scores = self.shared + random.normal(0, 0.4, self.shared.shape)
+        scores += random.normal(0, self.favourites, len(LABELS))
+        lean = random.normal(0, self.by_source, self.sources.max() + 1)[self.sources[:, 0]]
+        lean += 0.4 * bool(self.planted and self.planted in text)
+        every = np.arange(len(scores))
+        scores[every, self.truth[:, 0]] += 2.2 - lean
+        scores[every, self.truth[:, 1]] += 2.2 + lean
+        return Answers(self.truth[rows], scores[rows].argmax(axis=1), scores[rows])
+
+    def ask(self, wordings, count):
+        assert count <= self.searched
+        return [self.answers(wording, slice(count)) for wording in wordings]
+
+    def search(self, budget=48):
+        """The race of a default search toward texture, and its verdict."""
+        form, goal = Form(imageless_set(), "label"), Goal(cue=1, max_drop=0.03)
+        race = Race(self.ask, self.searched, form.neutral, goal)
+        run_search(Evolver(form, phrases_for(form.stimuli, "texture"), self.seed), race, budget)
+        if race.winner is None:
+            return race, "not_found"
+        rows = slice(self.searched, None)
+        pair = (self.answers(wording, rows) for wording in (form.neutral, race.winner.wording))
+        return race, judge(goal, *pair, self.sources[rows])[0]
+
+
+def write_images(folder, labels=LABELS[:5], copies=6):
+    """Red tells the shape, green the texture and blue the copy: 120 conflicts."""
+    folder.mkdir(parents=True)
+    for ((i, first), (j, second)), copy in itertools.product(
+        itertools.permutations(enumerate(labels), 2), range(copies)
+    ):
+        Image.new("RGB", (8, 8), (i, j, copy)).save(folder / f"{first}{copy}-{second}{copy}.png")
+    return folder
+
+
+class Listener(Observer):
+    """Leans to the texture when it hears "pattern", and to the shape when it hears "outline" or "silhouette"."""
+
+    logit_scale = 10.0
+
+    def __init__(self, *, deaf=False, stop_after=None):
+        self.deaf = deaf
+        self.stop_after = stop_after
+        self.asked = []
+
+    def batch_size(self, ability):
+        return 64
+
+    def score_labels(self, images, questions):
+        if self.stop_after is not None and len(self.asked) >= self.stop_after:
+            raise KeyboardInterrupt
+        return [[Scores(self._logp(image, f"{q.text} {q.opening}")) for q in questions] for image in images]
+
+    score_letters = score_labels
+
+    def generate(self, images, questions):
+        rows = self.score_labels(images, questions)
+        return [[LABELS[scores.logp.argmax()] for scores in row] for row in rows]
+
+    def _logp(self, image, text):
+        pixel = image.getpixel((0, 0))
+        self.asked.append((pixel, text))
+        lean = 0 if self.deaf else 0.6 * (("pattern" in text) - ("outline" in text or "silhouette" in text))
+        scores = np.random.default_rng(pixel).normal(0, 0.8, 5)
+        scores[list(pixel[:2])] += 4 - lean, 4 + lean
+        return scores - np.logaddexp.reduce(scores)
