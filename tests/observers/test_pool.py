@@ -1,17 +1,23 @@
 import ipaddress
+import json
 import os
 import pickle
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 from PIL import Image
 
 import vlmbias
+from tests.observers import pool_observers
 from tests.observers.pool_observers import Drifting, Signing, Stalling, Versatile
 from tests.simulated import PixelReader, write_set
 from vlmbias.errors import InputError, VlmbiasError
@@ -22,7 +28,7 @@ from vlmbias.observers.ray_cluster import Share, ray_session, share_out
 from vlmbias.options import ModelOptions
 from vlmbias.runs.records import ObserverRecord
 
-pytest.importorskip("ray")
+ray = pytest.importorskip("ray")
 
 TWO = ModelOptions(workers=2)
 IMAGES = [Image.new("RGB", (8, 8), (index, 0, 0)) for index in range(5)]
@@ -30,15 +36,14 @@ IMAGES = [Image.new("RGB", (8, 8), (index, 0, 0)) for index in range(5)]
 
 def saved_trials(folder):
     """Read with none of vlmbias, which would hide a doubled row."""
-    import pandas as pd
-
     parts = [pd.read_parquet(path) for path in folder.rglob("*.parquet") if path.name != "stimuli.parquet"]
     return pd.concat(parts).sort_values(["condition", "id"], ignore_index=True)
 
 
 class TestRealWorkers:
     @pytest.fixture(scope="class", autouse=True)
-    def processes(self):
+    @classmethod
+    def processes(cls):
         """One Ray for the class. Gives a function that lists the processes that it has started."""
         before, handler = set(psutil.Process().children(recursive=True)), signal.getsignal(signal.SIGTERM)
         with ray_session(None):
@@ -100,6 +105,17 @@ class TestRealWorkers:
                 observer.generate(IMAGES[:1], [Question("crash")])
         finally:
             observer.close()
+
+    def test_the_command_joins_a_running_cluster_and_leaves_it_running(self, tmp_path):
+        model = f"python:{pool_observers.__file__}:Signing"
+        command = [sys.executable, "-m", "vlmbias", "measure", "--model", model, "--json", "--workers", "2"]
+        command += ["--stimuli", write_set(tmp_path / "set"), "--out", tmp_path / "run"]
+        command += ["--ray-address", ray.get_runtime_context().gcs_address]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+        assert done.returncode == 0, done.stderr
+        assert json.loads(done.stdout)["results"][0]["hits"]["shape"] == 24
+        assert saved_trials(tmp_path / "run")["response"].value_counts().tolist() == [16, 16]
+        assert [node["Alive"] for node in ray.nodes()] == [True]
 
     def test_a_worker_with_other_weights_is_refused(self):
         with pytest.raises(VlmbiasError, match="revision new, not old"):

@@ -57,6 +57,8 @@ class EndpointObserver(Observer):
             if getattr(options, option) != getattr(ModelOptions(), option):
                 raise InputError(f"--{option} has no effect on an endpoint, whose server decides that. Drop it.")
         fields = parse_engine_options(options.engine_option, ("model", "messages", "stream", "n"))
+        if "api_key" in fields:
+            raise InputError("Put the key in OPENAI_API_KEY. Engine options are written to the run folder.")
         if fields.get("temperature") is not None:
             raise InputError("Use --temperature. --engine-option takes only temperature=null, which leaves it out.")
         wants_logprobs, cap = fields.pop("logprobs", True), fields.pop("top_logprobs", None)

@@ -180,7 +180,7 @@ class EndpointClient:
                 self._stop = error
             elif failures >= max(self.concurrency, _FEWEST_FAILURES_TO_STOP):
                 self._stop = RequestFailed(f"Stopped after {failures} failed requests in a row. {error}")
-            if self._has_answered:
+            if self._has_answered or not self._stop:
                 self.warn_once(f"A request failed. {error}")
             return None
         self._failures = 0

@@ -19,7 +19,7 @@ from PIL.Image import Image
 from vlmbias.errors import InputError, VlmbiasError, first_line, import_extra
 from vlmbias.observers.opening import open_observer, split_prefix
 from vlmbias.observers.pool_worker import Worker
-from vlmbias.observers.protocols import Observer, Question, Scores
+from vlmbias.observers.protocols import Comparison, Observer, Question, Scores
 from vlmbias.observers.ray_cluster import ray_session, share_out
 from vlmbias.options import Dtype, ModelOptions
 from vlmbias.runs.records import ObserverRecord
@@ -45,6 +45,7 @@ class PooledObserver(Observer):
         # It is never loaded. It says what the model is and can do.
         self._single = open_observer(model, replace(options, workers=1, ray_address=None))
         self.name, self.takes_opening = self._single.name, self._single.takes_opening
+        self.device, self.plain = options.device, options.plain
         self._session = contextlib.ExitStack()
         self._actors: list[Any] = []
         self._idle: list[Any] = []
@@ -110,6 +111,11 @@ class PooledObserver(Observer):
     @cached_property
     def logit_scale(self) -> float:
         return self._ask_one("logit_scale")
+
+    def selftest(self, images: Sequence[Image], questions: dict[str, Sequence[Question]]) -> list[Comparison]:
+        if not hasattr(self._single, "selftest"):
+            raise InputError(f"{self.record.model} is run in one way only, so there is nothing to compare.")
+        return self._ask_one("selftest", images, questions)
 
     def _ask_one(self, name: str, *arguments: Any) -> Any:
         return self._run(name, [arguments])[0]

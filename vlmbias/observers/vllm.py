@@ -17,7 +17,7 @@ from vlmbias.errors import InputError
 from vlmbias.observers.chat import ChatFormat
 from vlmbias.observers.checkpoints import find_checkpoint, loading
 from vlmbias.observers.devices import choose_dtype
-from vlmbias.observers.protocols import Observer, Question, Scores, pixel_digest
+from vlmbias.observers.protocols import Comparison, Observer, Question, Scores, pixel_digest
 from vlmbias.observers.vllm_engine import (
     engine_settings,
     explain,
@@ -68,12 +68,13 @@ class VllmObserver(Observer):
 
     @property
     def record(self) -> ObserverRecord:
+        saved_as = (self.checkpoint.config.get("quantization_config") or {}).get("quant_method")
         return ObserverRecord(
             model=self.name,
             backend="vllm",
             revision=self.checkpoint.revision,
             dtype=self.dtype,
-            quantization=self.options.quantize,
+            quantization=self.options.quantize or saved_as,
             preprocessing=self.chat.preprocessing | recorded_options(self.options),
         )
 
@@ -120,9 +121,31 @@ class VllmObserver(Observer):
             for index, image in enumerate(images)
             for q, opening in zip(questions, openings, strict=True)
         ]
-        decode = self.chat.tokenizer.decode
-        texts = (decode(output.token_ids, skip_special_tokens=True) for output in self._run(images, requests))
-        return [[next(texts) for _ in questions] for _ in images]
+        outputs = iter(self._run(images, requests))
+        return [[self._text(opening, next(outputs).token_ids) for opening in openings] for _ in images]
+
+    def selftest(self, images: Sequence[Image], questions: dict[str, Sequence[Question]]) -> list[Comparison]:
+        """Compare a batch that uses the caches with one image and question at a time that does not."""
+        is_exact = self.dtype == "float32" and not self.record.quantization
+        comparisons = []
+        for name in ("letters", "labels"):
+            score, asked = getattr(self, f"score_{name}"), questions[f"score_{name}"]
+            together = [scores for row in score(images, asked) for scores in row]
+            reuses, self._reuses = self._reuses, False
+            try:
+                alone = [score([image], [question])[0][0] for image in images for question in asked]
+            finally:
+                self._reuses = reuses
+            gaps = np.concatenate([abs(a.logp - b.logp) for a, b in zip(together, alone, strict=True)])
+            # With fewer bits single values stray, so their mean is what counts.
+            gap, tolerance = (gaps.max(), 1e-3) if is_exact else (gaps.mean(), 0.5)
+            comparisons.append(Comparison(f"{name}: batched and cached against alone", float(gap), tolerance))
+        return comparisons
+
+    def _text(self, opening: Tokens, tokens: Sequence[int]) -> str:
+        # Some tokenizers drop the space before a first word, so the opening is decoded along with the rest.
+        start, whole = self.chat.tokenizer.batch_decode([[*opening], [*opening, *tokens]], skip_special_tokens=True)
+        return whole.removeprefix(start)
 
     def _score(
         self, images: Sequence[Image], questions: Sequence[Question], paths: Sequence[Sequence[Sequence[Tokens]]]
@@ -162,11 +185,11 @@ class VllmObserver(Observer):
         self.load()
         params = import_vllm().SamplingParams
         # Naming an image saves the engine from hashing its pixels again for each request.
-        digests = [pixel_digest(image) for image in images]
+        names = [pixel_digest(image) if self._reuses else uuid.uuid4().hex for image in images]
         completions = []
         for start in range(0, len(requests), _MOST_REQUESTS):
             batch = requests[start : start + _MOST_REQUESTS]
-            prompts = [self._engine_prompt(r, images[r.image], digests[r.image]) for r in batch]
+            prompts = [self._engine_prompt(r, images[r.image], names[r.image]) for r in batch]
             try:
                 outputs = self.llm.generate(
                     prompts, [params(detokenize=False, **r.sampling) for r in batch], use_tqdm=False
@@ -178,7 +201,7 @@ class VllmObserver(Observer):
             completions += [output.outputs[0] for output in outputs]
         return completions
 
-    def _engine_prompt(self, request: _Request, image: Image, digest: str) -> dict[str, Any]:
+    def _engine_prompt(self, request: _Request, image: Image, name: str) -> dict[str, Any]:
         if request.text not in self._prompts:
             prompt = self.chat.prompt(request.text)
             tokens = self.chat.tokenizer.encode(prompt, add_special_tokens=self.chat.adds_special_tokens(prompt))
@@ -187,7 +210,7 @@ class VllmObserver(Observer):
         return {
             "prompt_token_ids": [*self._prompts[request.text], *request.reply],
             "multi_modal_data": {"image": image},
-            "multi_modal_uuids": {"image": [digest + salt.get("cache_salt", "")]},
+            "multi_modal_uuids": {"image": [name]},
             "mm_processor_kwargs": self._image_options(image),
             **salt,
         }
