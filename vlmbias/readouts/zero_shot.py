@@ -15,7 +15,7 @@ from vlmbias.readouts.base import Answer, Ask, Readout
 from vlmbias.stimuli.sets import StimulusSet
 
 _ENSEMBLE = "@imagenet"
-_TEXTS_AT_ONCE = 64
+_TEXTS_AT_ONCE = 16
 _CACHE_BYTES = 256 << 20
 
 

@@ -1,0 +1,99 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import ImageFilter
+
+import vlmbias
+from tests.observers import encoders
+from tests.observers.encoders import CLASSES, images_of, logp_of
+from tests.simulated import write_set
+from vlmbias import InputError
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "own_model.py"
+
+
+@pytest.fixture
+def stimuli(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return encoders.write_stimuli(tmp_path / "set")
+
+
+def mean_probabilities(logits):
+    probabilities = logits.detach().double().softmax(1).numpy()
+    means = np.stack([probabilities[:, list(classes)].mean(axis=1) for classes in CLASSES], axis=1)
+    return np.log(means / means.sum(axis=1, keepdims=True))
+
+
+def by_timm(model, images):
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    return mean_probabilities(torch.cat([model(transform(image)[None]) for image in images]))
+
+
+def test_timm_by_folder_and_loaded(stimuli, tmp_path):
+    model = encoders.timm_classifier(tmp_path / "tiny")
+    expected = by_timm(model, images_of(stimuli))
+    assert expected.std(axis=0).min() > 1e-3
+    model.train()
+    for index, given in enumerate([tmp_path / "tiny", f"timm:{tmp_path / 'tiny'}", (model, None)]):
+        np.testing.assert_allclose(logp_of(vlmbias.measure(given, stimuli, out=f"run{index}")), expected, atol=1e-4)
+    assert all(module.training for module in model.modules())
+
+    torch.nn.init.zeros_(model.fc.weight)
+    with pytest.raises(InputError, match="holds a run with revision"):
+        vlmbias.measure((model, None), stimuli, out="run2")
+    with pytest.raises(InputError, match="has the dtype float32"):
+        vlmbias.measure((model, None), stimuli, dtype="bfloat16")
+
+
+@pytest.mark.parametrize("background", [[], ["background"]])
+def test_transformers_by_folder_and_loaded(background, stimuli, tmp_path):
+    model, processor = pair = encoders.hf_classifier(background + encoders.imagenet_names())
+    logits = model(**processor(images=images_of(stimuli), return_tensors="pt")).logits[:, len(background) :]
+    for given in (encoders.saved(tmp_path / "tiny", *pair), pair):
+        results = vlmbias.measure(given, stimuli, out=type(given).__name__)
+        np.testing.assert_allclose(logp_of(results), mean_probabilities(logits), atol=1e-4)
+
+
+def test_other_heads_and_other_labels_are_refused_with_no_weights(stimuli, tmp_path):
+    names = encoders.imagenet_names()
+    for given, where, message in [
+        (names[:10], stimuli, "a head of 10 classes"),
+        (sorted(names), stimuli, "not those of ImageNet-1k"),
+        (names, write_set(tmp_path / "animals"), "no ImageNet classes .* 'ant'"),
+    ]:
+        config = encoders.hf_classifier(given)[0].config
+        config.architectures = ["ResNetForImageClassification"]
+        with pytest.raises(InputError, match=message):
+            vlmbias.measure(encoders.saved(tmp_path / "bare", config), where)
+    encoders.timm_classifier(tmp_path / "tiny", classes=21)
+    with pytest.raises(InputError, match="a head of 21 classes"):
+        vlmbias.measure(tmp_path / "tiny", stimuli)
+    with pytest.raises(InputError, match=r"Did you mean 'resnet50\.a1_in1k'"):
+        vlmbias.measure("timm:resnet50.a1_in1kk", stimuli)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_head_that_was_not_saved_is_not_run_at_random(stimuli, tmp_path):
+    model, processor = encoders.hf_classifier(encoders.imagenet_names())
+    model.classifier = torch.nn.Identity()
+    with pytest.raises(InputError, match="lacks the weights classifier"):
+        vlmbias.measure(encoders.saved(tmp_path / "tiny", model, processor), stimuli)
+
+
+def test_real_resnet_names_photographs(data, tmp_path):
+    (result,) = vlmbias.measure("timm:resnet18.a1_in1k", data / "photos", limit=16, out=tmp_path)
+    assert result.accuracy >= 0.75
+
+
+def test_example(stimuli, tmp_path, cli):
+    model = encoders.timm_classifier(tmp_path / "tiny")
+    flags = "--engine-option", "radius=3", "--engine-option", f"network=local-dir:{tmp_path / 'tiny'}"
+    outcome = cli(
+        "measure", "--model", f"python:{EXAMPLE}:Myopic", "--stimuli", stimuli, *flags, "--out", "r", "--json"
+    )
+    assert outcome.json["results"][0]["model"] == "myopic-3"
+    expected = by_timm(model, [image.filter(ImageFilter.GaussianBlur(3)) for image in images_of(stimuli)])
+    np.testing.assert_allclose(logp_of(vlmbias.score("r")), expected, atol=1e-4)
