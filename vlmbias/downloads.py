@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import shutil
+import sys
 import tarfile
 import tempfile
 import zipfile
@@ -108,7 +109,8 @@ def _download(download: Download, into: Path, import_command: str) -> None:
                 archive.replace(partial)
             else:
                 logger.info("Downloading %s from %s", download.name, download.url)
-                pooch.HTTPDownloader(timeout=30, chunk_size=1 << 20)(download.url, str(partial), None)
+                get = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 20, timeout=30)
+                get(download.url, str(partial), None)
             _extract(download, partial, into)
             if folder_digest(into) != download.digest:
                 raise ValueError("its files don't match the expected checksum")

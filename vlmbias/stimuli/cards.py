@@ -68,16 +68,20 @@ class Card(BaseModel):
         for what, names in (("cues", self.cues), ("labels", self.labels)):
             if (name := repeated(names)) is not None:
                 raise ValueError(f"{what} has {name!r} twice")
+        self.check_tables(self.cues, self.labels)
+        return self
+
+    def check_tables(self, cues: Sequence[str], labels: Sequence[str]) -> None:
+        """Refuse an entry for a cue or a label that the set lacks, since it would have no effect."""
         for what, table, names in (
-            ("cue in [phrases]", self.phrases, self.cues),
-            ("cue in [columns]", self.columns, self.cues),
-            ("label in [synonyms]", self.synonyms, self.labels),
-            ("label in [imagenet]", self.imagenet, self.labels),
+            ("cue in [phrases]", self.phrases, cues),
+            ("cue in [columns]", self.columns, cues),
+            ("label in [synonyms]", self.synonyms, labels),
+            ("label in [imagenet]", self.imagenet, labels),
         ):
             for name in table:
                 if names and name not in names:
                     raise unknown(what, name, names)
-        return self
 
 
 def repeated(names: Sequence[str]) -> str | None:

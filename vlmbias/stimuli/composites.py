@@ -36,7 +36,7 @@ def make_frequency(
             f"--cutoff must leave something in both bands: from {2 / pixels:.3f} to below 1, not {cutoff}."
         )
     refuse_filled(Path(out))
-    sources = _one_cue(photos)
+    sources = _one_cue(photos, out)
 
     def hybrid(low: Stimulus, high: Stimulus) -> Image.Image:
         coarse, fine = (to_array(centre_crop(read_image(s.path).convert("L"), pixels)) for s in (low, high))
@@ -66,7 +66,7 @@ def make_silhouette_texture(
     check_options(count, pixels)
     ground = rgb(background)
     refuse_filled(Path(out))
-    sources = (_one_cue(masks), _one_cue(textures))
+    sources = (_one_cue(masks, out), _one_cue(textures, out))
 
     def filled(mask: Stimulus, texture: Stimulus) -> Image.Image:
         image = Image.new("RGB", (pixels, pixels), ground)
@@ -82,7 +82,11 @@ def make_silhouette_texture(
     return _compose(Path(out), card, sources, filled, count, seed, ".png")
 
 
-def _one_cue(spec: str | Path) -> StimulusSet:
+def _one_cue(spec: str | Path, out: str | Path) -> StimulusSet:
+    if Path(spec).is_dir() and Path(out).resolve().is_relative_to(Path(spec).resolve()):
+        raise InputError(
+            f"{out} lies in {spec}, where each new image would be taken for a source. Choose another --out."
+        )
     sources = load_stimuli(spec)
     if len(sources.cues) != 1:
         raise InputError(

@@ -20,7 +20,7 @@ CLASS_CUE = "class"
 _OTHER_IMAGES = frozenset({".heic", ".heif", ".svg", ".psd", ".jxl", ".jp2", ".eps", ".dng", ".cr2", ".nef", ".exr"})
 
 
-def find_images(root: Path) -> tuple[dict[str, Path], list[Problem]]:
+def _find_images(root: Path) -> tuple[dict[str, Path], list[Problem]]:
     """Every image under a folder by its id, and whatever would otherwise be left out unnoticed."""
     found, problems, count = {}, [], 0
 
@@ -67,7 +67,7 @@ def split_name(stem: str, labels: Collection[str] = ()) -> list[tuple[str, str]]
 
 
 def read_folder(root: Path, card: Card, cues: Sequence[str] | None) -> Listing:
-    images, problems = find_images(root)
+    images, problems = _find_images(root)
     if not images:
         raise InputError(f"{root} holds no images{f': {problems[0]}' if problems else ''}.")
     paths = {id: PurePosixPath(id) for id in images}
@@ -116,7 +116,7 @@ def _named_as_conflicts(names: dict[str, list[tuple[str, str]]], classes: dict[s
     if len(set(classes.values())) < 2 or any(spelling_key(classes[id]) in labels for id, labels in named.items()):
         return True
     first, second = ({labels[place] for labels in named.values()} for place in (0, 1))
-    return len(first | second) > 2 or (len(first) > 1 and first == second)
+    return len(first) > 1 and bool(first & second)
 
 
 def _cue_names(

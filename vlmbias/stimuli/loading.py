@@ -1,23 +1,20 @@
 """From what a user passes as `--stimuli` to a checked set."""
 
-import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vlmbias.downloads import tree_digest
 from vlmbias.errors import InputError, unknown
 from vlmbias.stimuli.cards import STANDARD, Card, known_card, known_names, repeated
+from vlmbias.stimuli.folders import CLASS_CUE
 from vlmbias.stimuli.inspection import inspect_images
-from vlmbias.stimuli.listing import MAX_LABELS, Listing, Problem, spelling_key, tidy
+from vlmbias.stimuli.labels import settle_labels
+from vlmbias.stimuli.listing import Listing, Problem, spelling_key, tidy
 from vlmbias.stimuli.locating import locate
 from vlmbias.stimuli.sets import Stimulus, StimulusSet
-
-logger = logging.getLogger(__name__)
-
-_PLACEHOLDERS = frozenset({"na", "n/a", "nan", "none", "null", "-", "?"})
 
 
 @dataclass(frozen=True)
@@ -78,16 +75,22 @@ def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None) -> Check:
     """Read a set as `load_stimuli` does, and collect its problems instead of stopping at them."""
     cues = _cue_list(cues)
     name, card, listing = locate(spec, cues)
-    labels = _settle_labels(listing, card)
+    labels = settle_labels(listing, card)
+    card.check_tables(() if card.cues or cues else listing.cues, () if cues else labels)
     digests, faults = inspect_images(listing.root, [entry.path for entry in listing.entries])
     problems = listing.problems + [Problem(faults[e.path], e.id, e.row) for e in listing.entries if e.path in faults]
     problems.sort(key=lambda problem: (problem.row or 0, problem.file or ""))
+    card = _with_known_facts(card, listing, labels, digests)
+    if listing.cues == (CLASS_CUE,) and len(card.cues) == 1 and not cues:
+        # An exact copy of a known set takes its cue's name, so that its runs compare with that set's.
+        listing.cues = card.cues
+        for entry in listing.entries:
+            entry.labels = dict.fromkeys(card.cues, entry.labels[CLASS_CUE]) if entry.labels else {}
     stimuli = tuple(
         Stimulus(e.id, e.path, digests[e.path], e.labels, e.sources, e.columns)
         for e in listing.entries
         if e.path in digests and set(e.labels) == set(listing.cues)
     )
-    card = _with_known_facts(card, labels, stimuli)
     found = StimulusSet(
         name=re.sub(r"[^\w.+-]+", "-", tidy(card.name or name)).strip(".-")[:60] or "stimuli",
         cues=listing.cues,
@@ -137,58 +140,16 @@ def _only_cues(found: StimulusSet, cues: Sequence[str] | None) -> StimulusSet:
     return replace(found, cues=kept, stimuli=stimuli)
 
 
-def _settle_labels(listing: Listing, card: Card) -> tuple[str, ...]:
-    """Give each label one spelling throughout the listing, and return the labels in option order."""
-    counts = Counter(label for entry in listing.entries for label in entry.labels.values())
-    keys = {label: spelling_key(label) for label in counts}
-    declared = card.labels or listing.labels
-    standard = known_card(STANDARD).labels
-    present = {spelling_key(label) for label in declared or counts}
-    if not card.labels and present <= set(standard):
-        declared = tuple(label for label in standard if label in present)
-    if not declared:
-        # The commonest spelling wins, and on a tie the one in lower case.
-        ranked = sorted(counts, key=lambda label: (counts[label], label))
-        declared = tuple(sorted({keys[label]: label for label in ranked}.values(), key=spelling_key))
-        for label in declared:
-            if keys[label] in _PLACEHOLDERS:
-                logger.warning("%r is read as a label. If it marks a missing one, take out those stimuli.", label)
-        if merged := sorted(set(counts) - set(declared)):
-            logger.info("Labels that differ only in case or underscores are one label, as with %r.", merged[0])
-    if len(declared) > MAX_LABELS:
-        raise InputError(
-            f"The set has {len(declared):,} labels, and the limit is {MAX_LABELS:,}. "
-            f"Are {', '.join(listing.cues)} really its cues? --cues picks others."
-        )
-    spellings = {spelling_key(label): label for label in declared}
-    faults = {
-        label: str(unknown("label", label, declared)).partition(" Known: ")[0].rstrip(".")
-        for label in counts
-        if keys[label] not in spellings
-    }
-    for entry in listing.entries:
-        listing.problems += [
-            Problem(f"{cue} is not among the set's labels. {faults[label]}", entry.id, entry.row)
-            for cue, label in entry.labels.items()
-            if label in faults
-        ]
-        entry.labels = {cue: spellings[keys[label]] for cue, label in entry.labels.items() if label not in faults}
-    return declared
-
-
-def _with_known_facts(card: Card, labels: Sequence[str], stimuli: Sequence[Stimulus]) -> Card:
+def _with_known_facts(card: Card, listing: Listing, labels: Sequence[str], digests: Mapping[Path, str]) -> Card:
     """Add the synonyms and ImageNet classes of the standard labels, and the credit of an exact copy of a known set."""
     standard = known_card(STANDARD)
     if not set(labels) <= set(standard.labels):
         return card
-    facts: dict[str, object] = {
-        "synonyms": standard.synonyms | card.synonyms,
-        "imagenet": standard.imagenet | card.imagenet,
-    }
-    digest = tree_digest({stimulus.id: stimulus.digest for stimulus in stimuli})
+    facts = {"synonyms": standard.synonyms | card.synonyms, "imagenet": standard.imagenet | card.imagenet}
+    digest = tree_digest({entry.id: digests.get(entry.path, "") for entry in listing.entries})
     for known in map(known_card, known_names()):
         if known.download and known.download.digest == digest:
-            facts |= known.model_dump(include={"source", "licence", "citation"})
+            facts |= known.model_dump(include={"source", "licence", "citation", "cues"} - card.model_fields_set)
     return card.model_copy(update=facts)
 
 

@@ -1,20 +1,21 @@
 """A table with a row for each stimulus: its file, a label for each cue, and anything else."""
 
+import contextlib
 import os
 import posixpath
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from vlmbias.stimuli.cards import Card
 from vlmbias.stimuli.columns import cue_columns, file_column, find_column
-from vlmbias.stimuli.folders import find_images, split_name
+from vlmbias.stimuli.folders import split_name
 from vlmbias.stimuli.listing import Entry, Listing, Problem, spelling_key, tidy
 from vlmbias.stimuli.tables import Table
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)")
 
 
@@ -37,10 +38,13 @@ def read_manifest(table: Table, root: Path, card: Card, cues: Sequence[str] | No
             continue
         entry = Entry(id, path, {}, columns={name: tidy(cells[name]) for name in others}, row=number)
         for cue, name in columns.items():
-            if (label := tidy(cells[name])) and not _SPREADSHEET_ERROR.fullmatch(label):
-                entry.labels[cue] = label
-            else:
+            label = tidy(cells[name])
+            if not label or _SPREADSHEET_ERROR.fullmatch(label):
                 listing.problems.append(Problem(f"there is no label under {name}", id, number))
+            elif _CONTROL.search(label):
+                listing.problems.append(Problem(f"the label {label!r} holds a control character", id, number))
+            else:
+                entry.labels[cue] = label
         for cue, name in sources.items():
             if cells[name]:
                 entry.sources[cue] = tidy(cells[name])
@@ -78,22 +82,30 @@ class _Files:
         inside = all(path.is_relative_to(root) for path in absolute)
         # Ids leave out the part of a path that says where the set lies.
         self.base = root if inside else Path(os.path.commonpath([path.parent for path in absolute]))
+        self._folders: dict[Path, dict[str, list[str]]] = {}
 
     def find(self, cell: str) -> tuple[str, Path]:
-        name = _slashes(cell)
-        path = self.root / name
-        id = unicodedata.normalize("NFC", path.relative_to(self.base).as_posix() if Path(name).is_absolute() else name)
-        if not os.path.exists(path) and len(same := self._by_key.get(id.casefold(), [])) == 1:  # noqa: PTH110
-            return same[0]
-        return id, path
+        """The id and the path of the file that a cell names."""
+        name = Path(_slashes(cell))
+        base, name = (self.base, name.relative_to(self.base)) if name.is_absolute() else (self.root, name)
+        parts: list[str] = []
+        for part in name.parts:
+            # Windows and macOS find a file whatever its case and the form of its accents.
+            same = self._names_in(base.joinpath(*parts)).get(_loosely(part), [])
+            parts.append(same[0] if len(same) == 1 else part)
+        return unicodedata.normalize("NFC", "/".join(parts)), base.joinpath(*parts)
 
-    @cached_property
-    def _by_key(self) -> dict[str, list[tuple[str, Path]]]:
-        """Windows and macOS find a file whatever its case and the form of its accents."""
-        files = defaultdict(list)
-        for id, path in find_images(self.root)[0].items():
-            files[id.casefold()].append((id, path))
-        return files
+    def _names_in(self, folder: Path) -> dict[str, list[str]]:
+        if folder not in self._folders:
+            names = self._folders[folder] = defaultdict(list)
+            with contextlib.suppress(OSError, ValueError):  # the check of the images reports it
+                for path in folder.iterdir():
+                    names[_loosely(path.name)].append(path.name)
+        return self._folders[folder]
+
+
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _slashes(cell: str) -> str:

@@ -1,7 +1,6 @@
 """Changes to an image that weaken one cue, and the text that names them."""
 
 import math
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -60,8 +59,8 @@ def parse_perturbations(specs: Iterable[str]) -> list[Perturbation]:
     """Read specs such as `noise:0.3`, the sweep `noise:0,0.1,0.3`, or `greyscale`. Repeats are dropped."""
     found = []
     for spec in [specs] if isinstance(specs, str) else specs:
-        series, colon, levels = re.sub(r"\s", "", spec).lower().replace("=", ":").partition(":")
-        name, at, band = series.replace("_", "-").partition("@")
+        series, colon, levels = spec.lower().replace("=", ":").partition(":")
+        name, at, band = series.strip().replace("_", "-").partition("@")
         name = _ALIASES.get(name, name)
         kind = _kind(name)
         try:

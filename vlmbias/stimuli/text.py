@@ -30,7 +30,7 @@ def read_text(path: Path) -> str:
     refuse_too_large(path, path.stat().st_size)
     content = path.read_bytes()
     encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
-    if encoding is None and b"\0" in content[:200]:
+    if encoding is None and 5 * content[:200].count(0) > len(content[:200]):
         encoding = "utf-16-le" if content[1:200:2].count(0) > content[:200:2].count(0) else "utf-16-be"
     try:
         text = content.decode(encoding or "utf-8")
