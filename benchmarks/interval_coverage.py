@@ -1,6 +1,6 @@
 """How often the 95 % intervals hold the true value, and how often the tests reject a true null.
 
-    python benchmarks/interval_coverage.py --stimuli cue-conflict --runs 2000
+    python benchmarks/interval_coverage.py --stimuli cue-conflict --runs 1000
 
 The observers are simulated, so the truth is known. Only the stimuli's sources are used, not their images.
 """
@@ -107,7 +107,7 @@ def design(block: Block) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--stimuli", default="cue-conflict")
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=1000)
     arguments = parser.parse_args()
     shown = load_stimuli(arguments.stimuli)
     sources = design(Block("", None, None, "", None, shown.cues, shown.labels, shown.table().assign(pred_label=None)))

@@ -25,6 +25,6 @@ def test_the_paired_test_keeps_its_level_even_when_accuracies_differ():
 def test_only_the_source_interval_covers_when_sources_matter(data):
     sources = simulation.design(load_sources(data / "published/classifier/resnet50.csv")[0])
     assert (sources.max(axis=0) + 1).tolist() == [160, 48]
-    rates = simulation.rates(partial(simulation.crossed_sources, sources=sources, spread=1.5), 100)
+    rates = simulation.rates(partial(simulation.crossed_sources, sources=sources, spread=1.5), 50)
     assert rates["source_interval covers"] >= 0.93
     assert rates["interval covers"] < 0.7

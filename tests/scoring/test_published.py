@@ -1,6 +1,10 @@
 """The figures that the original studies' logs are known to give."""
 
+import functools
+import http.server
 import shutil
+import tarfile
+import threading
 
 import pandas as pd
 import pytest
@@ -60,6 +64,21 @@ def test_people_from_a_local_copy(cli, cache, data, group, folder, bias, accurac
     assert (result["bias"]["shape"], result["accuracy"]) == approx((bias, accuracy), abs=0.000051)
     assert (result["repeats"], result["among_people"]["pairs"]) == (10, 45)
     assert load_sources(group)[0].source == group
+
+
+def test_people_are_downloaded_once(cache, data, tmp_path, monkeypatch):
+    archive = tmp_path / "site/rgeirhos/texture-vs-shape/archive/ccd0c01d42c0a8a834e90ec141e7f24fa915dc23.tar.gz"
+    archive.parent.mkdir(parents=True)
+    with tarfile.open(archive, "w:gz") as tar:
+        tar.add(data / "human/edges", "top/raw-data/edge-experiment")
+        tar.add(data / LLAVA, "top/raw-data/edge-experiment/edge-experiment_alexnet_session_1.csv")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        monkeypatch.setenv("VLMBIAS_GITHUB", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        assert len(load_sources("human-edges")[0].trials) == 1600
+    assert len(load_sources("human-edges")[0].trials) == 1600
 
 
 def test_a_wrong_copy_of_the_people_is_refused(cli, cache, data):

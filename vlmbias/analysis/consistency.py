@@ -2,15 +2,14 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from vlmbias.analysis.hits import stimulus_hits
+from vlmbias.analysis.hits import label_codes
 from vlmbias.analysis.intervals import percentiles, ratio, stimulus_bootstrap
 from vlmbias.analysis.result import Consistency
-from vlmbias.trials import Block
+from vlmbias.trials import CUE, Block
 
 RESAMPLES = 2000
 
@@ -32,11 +31,14 @@ def consistency_among(block: Block, *, interval: bool = True) -> Consistency | N
 
 def _right(block: Block, cue: str) -> pd.DataFrame:
     """How often each observer gave the cue's label, stimuli x observers, with NaN where one didn't see a stimulus."""
-    parts = [block.trials]
-    if "subject" in block.trials.columns and not block.trials.empty:
-        parts = [part for _, part in block.trials.groupby("subject", dropna=False)]
-    columns = [stimulus_hits(replace(block, trials=part), conflicts_only=False)[cue] for part in parts]
-    return pd.concat(columns, axis=1, sort=True)
+    trials, answers = block.trials, label_codes(block, "pred_label")
+    rows, ids = pd.factorize(trials["id"], sort=True)
+    subjects = trials["subject"].fillna("") if "subject" in trials.columns else np.zeros(len(trials))
+    columns, observers = pd.factorize(subjects, sort=True)
+    right, seen = np.zeros((2, len(ids), len(observers)))
+    np.add.at(right, (rows, columns), (answers == label_codes(block, CUE + cue)) & (answers >= 0))
+    np.add.at(seen, (rows, columns), 1)
+    return pd.DataFrame(ratio(right, seen), index=ids.astype(object))
 
 
 def _mean_kappa(pairs: Iterable[tuple[np.ndarray, np.ndarray]], n: int, interval: bool) -> Consistency:

@@ -12,7 +12,8 @@ from vlmbias.trials import CUE, SOURCE, Block
 def label_codes(block: Block, column: str) -> np.ndarray:
     """Each trial's value in a column of labels, as its place in `block.labels`, or -1."""
     places = {label: place for place, label in enumerate(block.labels)}
-    return np.array([places.get(value, -1) for value in block.trials[column].tolist()], dtype=int)
+    codes, values = pd.factorize(block.trials[column])
+    return np.array([*(places.get(value, -1) for value in values.tolist()), -1])[codes]  # a missing value's code is -1
 
 
 def cue_codes(block: Block) -> np.ndarray:
@@ -29,10 +30,10 @@ def _all_differ(codes: np.ndarray) -> np.ndarray:
     return np.asarray((np.diff(np.sort(codes, axis=1), axis=1) != 0).all(axis=1))
 
 
-def stimulus_hits(block: Block, *, conflicts_only: bool = True) -> pd.DataFrame:
+def stimulus_hits(block: Block) -> pd.DataFrame:
     """Each conflict stimulus's mean hits: a row for each id, sorted, and a column for each cue."""
     truth, answers = cue_codes(block), label_codes(block, "pred_label")[:, None]
-    kept = _all_differ(truth) if conflicts_only else np.ones(len(truth), dtype=bool)
+    kept = _all_differ(truth)
     hit = ((truth == answers) & (answers >= 0))[kept]
     codes, ids = pd.factorize(block.trials["id"].to_numpy(dtype=object)[kept], sort=True)
     sums = np.zeros((len(ids), len(block.cues)))

@@ -60,7 +60,7 @@ def _print_pair(pair: "Comparison") -> None:
             *(percent(bias[cue]) for bias in pair.biases),
             points(pair.difference[cue]),
             points_range(pair.interval[cue]),
-            points_range(pair.source_interval and pair.source_interval[cue]),
+            points_range((pair.source_interval or {}).get(cue)),
             p_text(pair.p_value) if cue == pair.cue else "",
         ]
         for cue in (cues if len(cues) > 2 else cues[:-1])
@@ -89,7 +89,7 @@ def _print_many(found: "Comparisons") -> None:
             r.n,
             percent(r.accuracy),
             percent(r.bias[r.cues[0]]),
-            kappa_text(r.among_people and r.among_people.kappa),
+            kappa_text(r.among_people.kappa if r.among_people else None),
         ]
         for name, r in zip(found.names, found.results, strict=True)
     ]

@@ -45,8 +45,8 @@ def print_confidence(results: Sequence["Result"]) -> None:
         if (c := result.confidence) is not None:
             overall = [percent(c.top_two), percent(c.calibration_error)]
             for place, cue in enumerate(result.cues):
-                means = [percent(d and d.mean) for d in (c.in_cue[cue], c.when_chosen[cue])]
-                rows.append(["", cue, *means] + [""] * 2 if place else [name, cue, *means, *overall])
+                means = [percent(d.mean if d else None) for d in (c.in_cue[cue], c.when_chosen[cue])]
+                rows.append(["", cue, *means, "", ""] if place else [name, cue, *means, *overall])
     say()
     if rows:
         print_fitted(["confidence", "cue", "mean", "when chosen", "top two", "calibration error"], rows)
@@ -135,7 +135,7 @@ def _print_figures(cues: tuple[str, ...], rows: Named) -> None:
                 cue if len(shown) > 1 else "",
                 percent(r.bias[cue]),
                 percent_range(r.interval[cue]),
-                percent_range(r.source_interval and r.source_interval[cue]),
+                percent_range((r.source_interval or {}).get(cue)),
             ]
             for name, r in rows
             for cue in shown

@@ -80,8 +80,8 @@ def _block(sheet: Sheet, cue_columns: list[str]) -> Block:
     ours = {SOURCE + cue: f"{cue}_source" for cue in cues} | {LOGP + label: f"logp_{label}" for label in labels}
     scored = any(sheet.text(name).any() for name in sheet.cells if header_key(name).startswith(("logp_", LOGP)))
     for column, plain in (ours | {name: name for name in _OPTIONAL}).items():
-        name = column if column in sheet.cells else sheet.name(plain)
-        if name is None or name in used:
+        name = column if column in sheet.cells else sheet.name(plain) or ""
+        if not name or name in used:
             continue
         used.add(name)
         if column.startswith(LOGP):

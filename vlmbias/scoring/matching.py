@@ -1,5 +1,6 @@
 """Finding the stimuli that two sources share, when a run knows them by path and content and a log only by name."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -47,7 +48,7 @@ class Shown:
         if self._run.exists:
             name = self._run.record.stimuli.name
         else:
-            name = next(iter(self.block.trials.get(STIMULUS_SET, ())), None)
+            name = next(iter(self.block.trials.get(STIMULUS_SET, ())), "")
         return name if name in known_names() else None
 
 
@@ -67,8 +68,9 @@ def match(first: Block | Shown, second: Block | Shown) -> Match:
         raise InputError(f"{both} saw different images: {ours.known_set} and {theirs.known_set}.")
     keys = [["id", "digest"], ["digest"]] if by_content else [["id"], ["image"]]
     pairs = _pairs(left, right, [[*key, *(CUE + cue for cue in cues)] for key in keys])
-    unpaired = left[~left["id"].isin(pairs.values())], right[~right["id"].isin(pairs.keys())]
-    namesakes = int(unpaired[0]["image"].isin(unpaired[1]["image"]).sum())
+    kept = {id: id for id in pairs.values()}
+    spare = {image for id, image in _rows(right, ["id", "image"]) if id not in pairs}
+    namesakes = sum(id not in kept and image in spare for id, image in _rows(left, ["id", "image"]))
     doubt = f" {namesakes} with a name in common differ in content or labels, or can't be told apart." * bool(namesakes)
     if not pairs:
         raise InputError(f"{both} have no stimulus in common.{doubt}")
@@ -80,17 +82,36 @@ def match(first: Block | Shown, second: Block | Shown) -> Match:
     if set(map(spelling_key, ours.block.labels)) != set(map(spelling_key, theirs.block.labels)):
         message = "They chose from different lists of labels, so their tasks were not equally hard."
         warnings.append(Caveat(code="different_labels", message=message))
-    trials = theirs.block.only(pairs).trials.rename(columns=renamed)
-    aligned = replace(theirs.block, cues=cues, trials=trials.assign(id=trials["id"].map(pairs)))
-    return Match(ours.block.only(pairs.values()), aligned, warnings)
+    aligned = replace(theirs.block, cues=cues, trials=theirs.block.trials.rename(columns=renamed))
+    return Match(_under_ids(ours.block, kept), _under_ids(aligned, pairs), warnings)
 
 
 def _pairs(left: pd.DataFrame, right: pd.DataFrame, keys: list[list[str]]) -> dict[str, str]:
-    """The left id for each right id. A key that several stimuli share pairs none of them."""
+    """The left id for each right id, by the first key that pairs it."""
     pairs: dict[str, str] = {}
     for key in keys:
-        ours, theirs = (side.drop_duplicates(key, keep=False) for side in (left, right))
-        ours, theirs = ours[~ours["id"].isin(pairs.values())], theirs[~theirs["id"].isin(pairs.keys())]
-        found = ours.assign(ours=ours["id"]).merge(theirs.assign(theirs=theirs["id"]), on=key)
-        pairs |= dict(zip(found["theirs"].tolist(), found["ours"].tolist(), strict=True))
+        ours, taken = _sole_owners(left, key), set(pairs.values())
+        for value, id in _sole_owners(right, key).items():
+            if value in ours and ours[value] not in taken:
+                pairs.setdefault(id, ours[value])
     return pairs
+
+
+def _sole_owners(stimuli: pd.DataFrame, key: list[str]) -> dict[tuple[str, ...], str]:
+    """The id that has each value of the key. A value that several stimuli share pairs none of them."""
+    values = _rows(stimuli, key)
+    counts = Counter(values)
+    return {value: id for value, id in zip(values, stimuli["id"].tolist(), strict=True) if counts[value] == 1}
+
+
+def _rows(table: pd.DataFrame, columns: list[str]) -> list[tuple[str, ...]]:
+    return list(zip(*(table[column].tolist() for column in columns), strict=True))
+
+
+def _under_ids(block: Block, ids: dict[str, str]) -> Block:
+    """The trials of the stimuli that are keys of `ids`, under their new ids."""
+    old = block.trials["id"].tolist()
+    new = [ids.get(id) for id in old]
+    if new == old:
+        return block
+    return replace(block, trials=block.trials.assign(id=new).dropna(subset="id", ignore_index=True))
