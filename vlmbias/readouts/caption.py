@@ -33,7 +33,6 @@ class Caption(Generated):
     def load(self) -> None:
         self._embedder.load()
         self._judge.load()
-        super().load()
 
     def render(self, ask: Ask) -> str:
         if ask.wording.opening and not self.observer.takes_opening:
