@@ -1,0 +1,148 @@
+"""From the sources that a user names to chapters."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from vlmbias.errors import InputError
+from vlmbias.probes import ProbeResults, probe_results
+from vlmbias.probes.recipes import RECIPES
+from vlmbias.report.grouping import group_by_stimuli, join
+from vlmbias.report.rows import Chapter, Row
+from vlmbias.runs.folder import RunFolder
+from vlmbias.runs.humans import GROUPS, human_download
+from vlmbias.runs.psychophysics import HUMAN
+from vlmbias.scoring import Results, load_sources, row_names
+from vlmbias.steering import Search, Steering, read_searches
+from vlmbias.stimuli.cards import STANDARD
+
+
+def gather(sources: Any, names: Sequence[str], *, reparse: bool, calibrate: bool, reference: bool) -> list[Chapter]:
+    """A chapter for each stimulus set. `names`, if there are any, replace the models' own, one for each source."""
+    specs = list(_flat(sources))
+    if not specs:
+        raise InputError("Name at least one source: a run folder, RUN#condition, a CSV log, or `human`.")
+    if names and (len(names) != len(specs) or not all(name.strip() for name in names)):
+        raise InputError(f"--name needs one name for each source, in their order: {len(specs)}, none of them blank.")
+    rows: list[Row] = []
+    searches: dict[str, tuple[Search, ...]] = {}
+    held: set[object] = set()
+    for spec, name in zip(specs, names or [None] * len(specs), strict=True):
+        spec = spec.folder if isinstance(spec, Steering) else spec
+        own = _rows(spec, reparse, calibrate)
+        if _is_whole_run(spec, own):
+            found = searches[own[0].block.source] = read_searches(own[0].block.source)
+            tried = {candidate.name for search in found for candidate in search.candidates}
+            own = [row for row in own if row.block.prompt not in tried or row.block.perturbation] or own[:1]
+        for row in own:
+            if (identity := _identity(spec, row)) not in held:
+                held.add(identity)
+                row.block = replace(row.block, model=name or row.block.model)
+                rows.append(row)
+    if not names:
+        _shorten_models(rows)
+    chapters = group_by_stimuli(rows)
+    for chapter in chapters:
+        models = {row.block.source: row.block.model or row.block.source for row in chapter.rows}
+        steered = {source: model for source, model in models.items() if searches.get(source)}
+        chapter.searches = [
+            (model if Counter(steered.values())[model] == 1 else source, search)
+            for source, model in steered.items()
+            for search in searches[source]
+        ]
+        _set_probes_apart(chapter)
+        if reference:
+            _add_cached_people(chapter)
+        _name_rows(chapter.rows)
+    return chapters
+
+
+def _flat(sources: Any) -> Iterator[Any]:
+    if isinstance(sources, list | tuple | Iterator):
+        for source in sources:
+            yield from _flat(source)
+    else:
+        yield sources
+
+
+def _rows(spec: Any, reparse: bool, calibrate: bool) -> list[Row]:
+    if isinstance(spec, str) and spec in GROUPS and not human_download(spec).path.is_dir():
+        raise InputError(
+            f"A report downloads nothing, and {spec} is not in the cache. Run `vlmbias score {spec}` once to fetch it, "
+            "or give a folder of the people's logs."
+        )
+    # Their blocks don't say whether they were calibrated. Calibrating twice changes nothing.
+    was_calibrated = isinstance(spec, Results | ProbeResults) and any(result.calibrated for result in spec)
+    blocks = load_sources(spec.blocks if isinstance(spec, ProbeResults) else spec, reparse=reparse)
+    folders = {source: RunFolder(source) for source in {block.source for block in blocks}}
+    records = {source: folder.record for source, folder in folders.items() if folder.exists}
+    return [
+        Row(block, None if "subject" in block.trials else records.get(block.source), calibrate or was_calibrated)
+        for block in blocks
+    ]
+
+
+def _is_whole_run(spec: Any, rows: Sequence[Row]) -> bool:
+    """Whoever names a candidate as RUN#condition wants its row, so only a whole folder shows its searches instead."""
+    return (
+        isinstance(spec, str | Path) and rows[0].run is not None and RunFolder(spec).path == Path(rows[0].block.source)
+    )
+
+
+def _identity(spec: Any, row: Row) -> object:
+    """The same for trials that are named twice, as by two shell patterns that overlap."""
+    block = row.block
+    if isinstance(spec, str | Path):
+        return Path(block.source).resolve(), block.model, block.condition
+    return id(row)
+
+
+def _shorten_models(rows: Sequence[Row]) -> None:
+    """Drop a model's owner or parent folders, where its name is enough."""
+    short = {model: model.rstrip("/").rpartition("/")[2] for row in rows if row.run and (model := row.block.model)}
+    short = {model: name for model, name in short.items() if not model.startswith("open_clip:")}
+    taken = Counter(short.get(model, model) for model in {row.block.model for row in rows} if model)
+    for row in rows:
+        if (name := short.get(row.block.model or "")) and taken[name] == 1:
+            row.block = replace(row.block, model=name)
+
+
+def _set_probes_apart(chapter: Chapter) -> None:
+    for calibrate in (False, True):
+        blocks = [row.block for row in chapter.rows if row.calibrate == calibrate]
+        chapter.probes += probe_results(blocks, calibrate=calibrate)
+    steps = {
+        (result.source, result.prompt, result.readout, step.spec)
+        for result in chapter.probes
+        for step in RECIPES[result.probe].perturbations
+        if step is not None
+    }
+    chapter.probed = [r for r in chapter.rows if ((b := r.block).source, b.prompt, b.readout, b.perturbation) in steps]
+    chapter.rows = [row for row in chapter.rows if row not in chapter.probed]
+
+
+def _add_cached_people(chapter: Chapter) -> None:
+    group = HUMAN if chapter.known == STANDARD else f"{HUMAN}-{chapter.known}"
+    if group not in GROUPS or not chapter.is_clean or any(row.is_people for row in chapter.rows):
+        return
+    if not human_download(group).path.is_dir():
+        chapter.notes.append(f"Humans are not shown. `vlmbias score {group}` fetches their trials for later reports.")
+        return
+    for block in load_sources(group):
+        if len(block.cues) == len(chapter.cues) == 1 or set(block.cues) == set(chapter.cues):
+            join(chapter, Row(block))
+
+
+def _name_rows(rows: Sequence[Row]) -> None:
+    blocks = [row.block for row in rows]
+    names = row_names(blocks)
+    # With one observer `row_names` gives the conditions alone, and a figure has no heading to name the model.
+    if len({(block.source, block.model) for block in blocks}) == 1:
+        observer = blocks[0].model or blocks[0].source
+        alone = len(blocks) == 1 and blocks[0].perturbation is None
+        names = [observer] if alone else [f"{observer} {name}" for name in names]
+    for row, name in zip(rows, names, strict=True):
+        shows_perturbation = row.block.perturbation is None or row.block.perturbation in name
+        row.name = name if shows_perturbation else f"{name} {row.block.perturbation}"

@@ -1,0 +1,131 @@
+"""Telling which rows saw the same stimuli, when a run knows them by content and a log only by name."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from vlmbias.analysis.hits import is_conflict
+from vlmbias.downloads import tree_digest
+from vlmbias.report.rows import Chapter, Row
+from vlmbias.runs.folder import RunFolder
+from vlmbias.runs.psychophysics import STIMULUS_SET
+from vlmbias.scoring import published
+from vlmbias.stimuli import known_card, known_names
+from vlmbias.trials import CUE, SOURCE, Block
+
+
+def group_by_stimuli(rows: Sequence[Row]) -> list[Chapter]:
+    """The rows in chapters, both in the order given."""
+    chapters: list[Chapter] = []
+    for row in rows:
+        if row.run is not None:
+            digest = row.run.stimuli.digest
+            home = next((c for c in chapters if (c.digest, c.cues) == (digest, row.block.cues)), None)
+            (home or _chapter_of_run(row, chapters)).rows.append(row)
+    logs = [(row, _claimed_set(row.block)) for row in rows if row.run is None]
+    # A partial log can only be placed within a fuller one, so those come first.
+    for row, claimed in sorted(logs, key=lambda log: (log[1] is None, -log[0].block.trials["id"].nunique())):
+        _place_log(row, claimed, chapters)
+    places = {row: place for place, row in enumerate(rows)}
+    for chapter in chapters:
+        chapter.rows.sort(key=places.__getitem__)
+    chapters.sort(key=lambda chapter: places[chapter.rows[0]])
+    seen: Counter[str] = Counter()
+    for chapter in chapters:
+        seen[name := chapter.name] += 1
+        chapter.name = name if seen[name] == 1 else f"{name} ({seen[name]})"
+    return chapters
+
+
+def join(chapter: Chapter, row: Row) -> None:
+    """Add a log's row under the chapter's cues and ids. Stimuli that the chapter lacks are added to it."""
+    block = _with_cues(row.block, chapter.cues)
+    ids = _ids_in(chapter, block)
+    listed = _stimuli(block)
+    if not (new := listed[~listed["id"].isin(ids.keys())]).empty:
+        chapter.stimuli = pd.concat([chapter.stimuli, new], ignore_index=True)
+    row.block = replace(block, trials=block.trials.assign(id=[ids.get(id, id) for id in block.trials["id"]]))
+    chapter.rows.append(row)
+
+
+def _chapter_of_run(row: Row, chapters: list[Chapter]) -> Chapter:
+    assert row.run is not None
+    record, stimuli = row.run.stimuli, RunFolder(row.block.source).stimuli()
+    files = tree_digest(dict(zip(stimuli["id"], stimuli["digest"], strict=True)))
+    downloads = {name: card for name in known_names() if (card := known_card(name)).download}
+    known = next(
+        (
+            name
+            for name, card in downloads.items()
+            if card.download and card.download.digest == files and set(card.labels) == set(record.labels)
+        ),
+        None,
+    )
+    # The same files under the same labels are one set, whatever order the options had or the lone cue was called.
+    for chapter in chapters:
+        if known and (chapter.known, chapter.cues) == (known, record.cues):
+            return chapter
+    chapter = Chapter(known or record.name, record.cues, stimuli, record.digest, known)
+    if known is None and record.name in downloads:
+        chapter.notes.append(
+            f"These are not exactly the files and labels of the known set {record.name}, so they stand on their own."
+        )
+    chapters.append(chapter)
+    return chapter
+
+
+def _claimed_set(block: Block) -> str | None:
+    """The known set that a log is of, going by its format. An export of a run doesn't say."""
+    if (name := next(iter(block.trials.get(STIMULUS_SET, ())), None)) in known_names():
+        return str(name)
+    reference = published()
+    card = known_card(reference.stimuli)
+    if block.prompt is not None or (block.cues, block.labels) != (card.cues, card.labels):
+        return None
+    conflicts = block.trials["id"][is_conflict(block)].nunique()
+    return reference.stimuli if conflicts == reference.table["n"].iloc[0] else None
+
+
+def _place_log(row: Row, claimed: str | None, chapters: list[Chapter]) -> None:
+    block = row.block
+    fitting = [c for c in chapters if len(c.cues) == len(block.cues) == 1 or set(c.cues) == set(block.cues)]
+    if claimed:
+        homes = [chapter for chapter in fitting if chapter.known == claimed][:1]
+    else:
+        count = block.trials["id"].nunique()
+        homes = [chapter for chapter in fitting if len(_ids_in(chapter, _with_cues(block, chapter.cues))) == count]
+    if len(homes) == 1:
+        join(homes[0], row)
+        note = f"{block.source} does not record its images. It is placed here by their names and labels."
+        if not claimed and note not in homes[0].notes:
+            homes[0].notes.append(note)
+        return
+    name = claimed or f"stimuli of {Path(block.source).name}"
+    chapters.append(Chapter(name, block.cues, _stimuli(block), known=claimed, rows=[row]))
+    if homes:
+        chapters[-1].notes.append(f"The names in {block.source} fit several of the sets, so it stands on its own.")
+
+
+def _with_cues(block: Block, cues: tuple[str, ...]) -> Block:
+    """The block with its cues in this order, or its lone cue under this name."""
+    renamed = {prefix + block.cues[0]: prefix + cues[0] for prefix in (CUE, SOURCE)} if len(cues) == 1 else {}
+    return replace(block, cues=cues, trials=block.trials.rename(columns=renamed))
+
+
+def _stimuli(block: Block) -> pd.DataFrame:
+    return block.trials.drop_duplicates("id")[["id", "image", *(CUE + cue for cue in block.cues)]]
+
+
+def _ids_in(chapter: Chapter, block: Block) -> dict[str, str]:
+    """The chapter's id for each of the block's that has the same labels, and the same id or unambiguous name."""
+    ids: dict[str, str] = {}
+    for column in ("image", "id"):
+        key = [column, *(CUE + cue for cue in chapter.cues)]
+        ours, theirs = (side.drop_duplicates(key, keep=False) for side in (chapter.stimuli, _stimuli(block)))
+        known = dict(zip(ours[key].itertuples(index=False, name=None), ours["id"], strict=True))
+        pairs = zip(theirs["id"], theirs[key].itertuples(index=False, name=None), strict=True)
+        ids |= {id: known[named] for id, named in pairs if named in known}
+    return ids

@@ -1,0 +1,94 @@
+"""What a report is made of: rows of results, gathered by the stimulus set that they were measured on."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pandas as pd
+
+from vlmbias.analysis import Result
+from vlmbias.probes import ProbeResult
+from vlmbias.runs.records import ConditionRecord, RunRecord
+from vlmbias.scoring import Results
+from vlmbias.steering import Search
+from vlmbias.trials import Block
+
+MOST_PLOTTED = 40
+
+
+@dataclass(eq=False)
+class Row:
+    """One observer under one condition."""
+
+    block: Block
+    run: RunRecord | None = None
+    """None for a log."""
+    calibrate: bool = False
+    name: str = ""
+
+    @property
+    def is_people(self) -> bool:
+        return "subject" in self.block.trials.columns
+
+    @property
+    def condition(self) -> ConditionRecord | None:
+        return next((c for c in self.run.conditions if c.name == self.block.condition), None) if self.run else None
+
+    @property
+    def result(self) -> Result:
+        return self._scored[0]
+
+    @property
+    def counted(self) -> Block:
+        """The trials behind `result`: with the calibrated answers, if it is calibrated."""
+        return self._scored.blocks[0]
+
+    @property
+    def flags(self) -> str:
+        return ", ".join(dict.fromkeys(warning.code.replace("_", " ") for warning in self.result.warnings))
+
+    @property
+    def label(self) -> str:
+        """The name for a plot, which is often passed on without the table that holds its warnings."""
+        notes = ", ".join(filter(None, ["calibrated" * self.result.calibrated, self.flags]))
+        return f"{self.name} ({notes})" if notes else self.name
+
+    @cached_property
+    def _scored(self) -> Results:
+        return Results.of([self.block], calibrate=self.calibrate and not self.is_people)
+
+
+@dataclass(eq=False)
+class Chapter:
+    """All that was measured on one stimulus set with one list of cues. No figure spans two chapters."""
+
+    name: str
+    cues: tuple[str, ...]
+    stimuli: pd.DataFrame
+    """`id`, `image`, each cue's label, and `digest` if a run gave it. Every row's trials have these ids."""
+    digest: str | None = None
+    known: str | None = None
+    """The known set that these stimuli are, which a name alone doesn't prove."""
+    rows: list[Row] = field(default_factory=list)
+    probed: list[Row] = field(default_factory=list)
+    """The steps of probes, which are shown as curves and not as rows."""
+    probes: list[ProbeResult] = field(default_factory=list)
+    searches: list[tuple[str, Search]] = field(default_factory=list)
+    """Each with the name of its observer."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether some model saw the images as they are, so that points of reference apply."""
+        models = [row for row in self.rows if not row.is_people] or self.rows
+        return any(row.block.perturbation is None for row in models)
+
+    @cached_property
+    def plottable(self) -> list[Row]:
+        """The rows with answers. Perturbed ones have their curves, and are left out if there are others."""
+        return [row for row in self.rows if row.result.n and not (self.is_clean and row.block.perturbation)]
+
+    @cached_property
+    def plotted(self) -> list[Row]:
+        """As many of them as a legend can tell apart, with the people last."""
+        people = [row for row in self.plottable if row.is_people][: MOST_PLOTTED // 2]
+        return [row for row in self.plottable if not row.is_people][: MOST_PLOTTED - len(people)] + people

@@ -1,0 +1,241 @@
+"""What a chapter shows, in what order, and under which captions. A section without data is left out."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from vlmbias.report import answer_figures, bias_figures, result_tables, steering_front
+from vlmbias.report.exhibits import Exhibit, Section, merged_warnings
+from vlmbias.report.gallery import Gallery
+from vlmbias.report.methods import methods
+from vlmbias.report.perturbation_curves import sweep_figure, sweeps
+from vlmbias.report.probe_figures import probe_figures
+from vlmbias.report.rows import Chapter
+from vlmbias.report.style import COLOURS, looks
+from vlmbias.scoring import Published, published
+
+T = TypeVar("T")
+
+
+def sections(chapter: Chapter, gallery: Gallery | None, *, reference: bool) -> list[Section]:
+    points = _published_for(chapter) if reference else None
+    found = [
+        _summary(chapter),
+        _classes(chapter),
+        _standing(chapter, points),
+        _accuracy(chapter, points),
+        _consistency(chapter),
+        _confusion(chapter),
+        _confidence(chapter),
+        _perturbations(chapter),
+        *_probes(chapter),
+        _steering(chapter),
+        Section("Gallery", gallery=gallery, notes=gallery.notes if gallery else []),
+        Section("Methods", methods=methods(chapter)),
+    ]
+    return [section for section in found if section]
+
+
+def _published_for(chapter: Chapter) -> Published | None:
+    points = published()
+    fits = chapter.known == points.stimuli and set(chapter.cues) == set(points.cues)
+    return points if fits and chapter.is_clean else None
+
+
+def _batches(items: Sequence[T]) -> list[Sequence[T]]:
+    """As many for a figure as there are colours."""
+    return [items[start : start + len(COLOURS)] for start in range(0, len(items), len(COLOURS))]
+
+
+def _summary(chapter: Chapter) -> Section | None:
+    rows, cue = chapter.rows, chapter.cues[0]
+    if not rows:
+        return None
+    caption = "Accuracy is the share of the n stimuli answered with their label."
+    if len(chapter.cues) > 1:
+        caption = (
+            "Accuracy is the share of the n conflict stimuli answered with the label of any cue, and "
+            f"{cue} bias the share of those answers that went to {cue}. The 95% interval takes the stimuli as "
+            "independent; the source interval also allows for their shared source images."
+        )
+    if len(chances := {row.result.chance for row in rows}) == 1:
+        caption += f" Chance accuracy is {100 * chances.pop():.1f}%."
+    notes = list(chapter.notes)
+    if len({row.result.n for row in rows}) > 1:
+        notes.append("The rows differ in n, so not all saw the same stimuli. `vlmbias compare` pairs those they share.")
+    if len(chapter.plotted) < len(chapter.plottable):
+        notes.append(f"The figures show {len(chapter.plotted)} of the rows. Name others as RUN#condition to plot them.")
+    exhibits = [
+        Exhibit("summary", caption, table=result_tables.summary_table(rows)),
+        Exhibit(
+            "captions",
+            "A generic caption names no class, and a single-class caption exactly one.",
+            table=result_tables.caption_table(rows),
+        ),
+        Exhibit("sources", "Where each row comes from", table=result_tables.source_table(rows), folded=True),
+    ]
+    return Section("Summary", exhibits, merged_warnings((row.name, row.result.warnings) for row in rows), notes)
+
+
+def _classes(chapter: Chapter) -> Section | None:
+    rows, marks, cue = chapter.plotted, looks(chapter.plotted), chapter.cues[0]
+    if not rows:
+        return None
+    kind = "bias" if len(chapter.cues) > 1 else "accuracy"
+    what = f"{cue} bias" if len(chapter.cues) > 1 else "accuracy"
+    people, models = [row for row in rows if row.is_people], [row for row in rows if not row.is_people]
+    caption = f"The {what} in each class. Vertical lines mark the figure over all classes, and bars its 95% interval."
+    caption += " A class with no hits has no mark." * (len(chapter.cues) > 1)
+    exhibits, notes = [], []
+    if len({label for row in rows for label in row.result.classes}) <= answer_figures.MOST_LABELS:
+        for batch in _batches(models) or [[]]:
+            draw = partial(bias_figures.class_figure, [*batch, *people], marks)
+            exhibits.append(Exhibit(f"{kind}-by-class", caption, draw))
+    else:
+        notes.append(f"With more than {answer_figures.MOST_LABELS} classes there is a table, and no plot.")
+    table = result_tables.class_table(rows)
+    exhibits.append(Exhibit(f"{kind}-by-class", f"The {what} in each class, in percent", table=table, folded=True))
+    return Section(f"{kind.capitalize()} by class", exhibits, notes=notes)
+
+
+def _standing(chapter: Chapter, points: Published | None) -> Section | None:
+    rows = chapter.plotted
+    if points is None or all(row.result.bias[chapter.cues[0]] is None for row in rows):
+        return None
+    caption = (
+        "This report's observers, in bold, among published models, which have a mark for each task and template. "
+        f"Readouts and prompts differ, and move a bias by some points. {points.credit}"
+    )
+    draw = partial(bias_figures.standing_figure, rows, looks(rows), points)
+    return Section("Among published models", [Exhibit("among-published", caption, draw)])
+
+
+def _accuracy(chapter: Chapter, points: Published | None) -> Section | None:
+    rows = [row for row in chapter.plotted if row.result.bias[chapter.cues[0]] is not None]
+    if not rows:
+        return None
+    caption = "Bars are 95% intervals. Near chance, a bias says little."
+    caption += f" Grey marks are published models. {points.credit}" if points else ""
+    draw = partial(bias_figures.accuracy_figure, rows, looks(chapter.plotted), points)
+    return Section("Bias against accuracy", [Exhibit("bias-accuracy", caption, draw)])
+
+
+def _consistency(chapter: Chapter) -> Section | None:
+    rows = chapter.plotted
+    if len(rows) < 2 or np.isnan(kappas := answer_figures.kappas(rows)).all():
+        return None
+    caption = (
+        "Whether two observers are right and wrong on the same stimuli, beyond what their accuracies explain: 0 is "
+        f"chance and 1 is always. Right means the {chapter.cues[0]} label, over all the stimuli that a pair shares. "
+        "A blank cell is undefined."
+    )
+    people = [row for row in rows if row.is_people]
+    caption += " For people it is the mean over them, and the diagonal compares them with each other." * bool(people)
+    exhibits = [Exhibit("error-consistency", caption, partial(answer_figures.consistency_figure, rows, kappas))]
+    for group in people[:1]:
+        table = result_tables.people_table(rows, group)
+        exhibits.append(Exhibit("consistency-with-people", f"Error consistency with {group.name}.", table=table))
+    table = result_tables.kappa_table(rows, kappas)
+    exhibits.append(Exhibit("error-consistency", "Error consistency of every pair", table=table, folded=True))
+    return Section("Error consistency", exhibits)
+
+
+def _confusion(chapter: Chapter) -> Section:
+    caption = "Where the answers to each class went. A dark column is a label that the observer favours."
+    return Section(
+        "Confusion",
+        [
+            Exhibit(f"confusion-{row.name}", caption, partial(answer_figures.confusion_figure, row), choice=row.name)
+            for row in chapter.plotted
+        ],
+    )
+
+
+def _confidence(chapter: Chapter) -> Section | None:
+    rows = [row for row in chapter.plotted if row.result.confidence]
+    if not rows:
+        return None
+    caption = (
+        "Confidence is a label's probability, normalised over the labels and counted in ten bins. For calibration an "
+        f"answer is right if it is the label of any cue, and bins of fewer than {answer_figures.FEWEST_IN_BIN} trials "
+        "are left out."
+    )
+    marks = looks(chapter.plotted)
+    exhibits = [
+        Exhibit("confidence", caption, partial(answer_figures.confidence_figure, batch, marks))
+        for batch in _batches(rows)
+    ]
+    table = result_tables.confidence_table(rows)
+    return Section("Confidence", [*exhibits, Exhibit("confidence", "Means over the valid trials.", table=table)])
+
+
+def _perturbations(chapter: Chapter) -> Section:
+    caption = "Bars are 95% intervals. A dashed line is the figure without the perturbation, on the same stimuli."
+    return Section(
+        "Perturbations",
+        [
+            Exhibit(f"perturbation-{kind}", caption, partial(sweep_figure, kind, batch))
+            for kind, series in sweeps(chapter.rows).items()
+            for batch in _batches(series)
+        ],
+    )
+
+
+def _probes(chapter: Chapter) -> list[Section]:
+    by_probe = defaultdict(list)
+    for result in chapter.probes:
+        by_probe[result.probe].append(result)
+    found = []
+    for probe, results in by_probe.items():
+        caption = (
+            "Means of accuracy relative to that on clean images, with 95% intervals."
+            if probe != "critical-band"
+            else "The channel fitted to normalised thresholds, with 95% intervals."
+        )
+        caption += " The figures depend on the images and on the number of classes."
+        exhibits = [Exhibit(probe, f"{title}.", partial(_itself, figure)) for title, figure in probe_figures(results)]
+        exhibits += [
+            Exhibit(probe, caption, table=result_tables.probe_table(results)),
+            Exhibit(f"{probe}-changes", "Changes on the same images.", table=result_tables.probe_shift_table(results)),
+        ]
+        warnings = merged_warnings((result_tables.probe_name(r, results), r.warnings) for r in results)
+        found.append(Section(f"{probe.capitalize()} probe", exhibits, warnings))
+    return found
+
+
+def _itself(figure: Figure) -> Figure:
+    return figure
+
+
+def _steering(chapter: Chapter) -> Section | None:
+    if not chapter.searches:
+        return None
+    caption = (
+        "Each winner against the neutral prompt, on stimuli that its search never saw. Bias is that of the cue steered "
+        "toward, and changes are in points. The interval and p allow for shared source images where those are known."
+    )
+    exhibits = [Exhibit("steering-held-out", caption, table=steering_front.held_out_table(chapter.searches))]
+    warned = []
+    for observer, search in chapter.searches:
+        name = f"{observer} {search.name}"
+        caption = (
+            f"{name}: prompts were chosen on the search half, which flatters the best, so only the held-out point is "
+            "evidence. Its bars are 95% intervals."
+        )
+        listed = f"The front of {name} on the search half, numbered as in the figure. Changes are in points."
+        if guidance := search.guidance:
+            listed = f"The dial of {name} on the search half, toward “{guidance.toward}”, away from “{guidance.away}”."
+        exhibits += [
+            Exhibit(f"steering-{name}", caption, partial(steering_front.front_figure, observer, search)),
+            Exhibit(f"steering-{name}", listed, table=steering_front.front_table(search)),
+        ]
+        warned.append((name, search.warnings))
+        if search.proof:
+            pair = search.proof.held_out
+            warned += [(f"{name} (neutral)", tuple(pair.neutral.warnings))]
+            warned += [(f"{name} (winner)", tuple(pair.best.warnings))] * bool(search.winner)
+    return Section("Steering", exhibits, merged_warnings(warned))

@@ -1,0 +1,158 @@
+"""`report`: one HTML file, and its figures and tables as files of their own."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vlmbias.errors import InputError, at_least, unknown
+from vlmbias.files import write_whole
+from vlmbias.probes import ProbeResults
+from vlmbias.report.exhibits import Exhibit, Section
+from vlmbias.report.gallery import galleries
+from vlmbias.report.gathering import gather
+from vlmbias.report.page import SIGNATURE, page
+from vlmbias.report.rows import Chapter
+from vlmbias.report.sections import sections
+from vlmbias.report.style import FIGURE_FORMATS, paper_style, rendered
+from vlmbias.report.tables import TABLE_FORMATS
+from vlmbias.report.thumbnails import Thumbnails
+from vlmbias.scoring.sources import Source
+from vlmbias.steering import Steering
+
+log = logging.getLogger(__name__)
+
+FORMATS = (*FIGURE_FORMATS, *TABLE_FORMATS)
+_IN_PAGE = ("svg", "pdf")  # the page makes a PNG from the SVG when asked, which keeps it small
+
+Reportable = Source | ProbeResults | Steering
+
+
+@dataclass(frozen=True)
+class Report:
+    """What was written."""
+
+    path: Path
+    files: tuple[Path, ...]
+    """The figures, tables and methods paragraphs, if a folder was given for them."""
+    sections: tuple[tuple[str, str], ...]
+    """The stimulus set and the title of each section."""
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {
+            "report": str(self.path),
+            "files": [str(file) for file in self.files],
+            "sections": [{"stimuli": stimuli, "title": title} for stimuli, title in self.sections],
+            "warnings": list(self.warnings),
+            "notes": list(self.notes),
+        }
+
+
+def write_report(
+    sources: Reportable | Iterable[Reportable],
+    out: str | Path,
+    *,
+    figures: str | Path | None = None,
+    formats: Sequence[str] | None = None,
+    names: Sequence[str] = (),
+    title: str | None = None,
+    stimuli: str | Path | Sequence[str | Path] = (),
+    gallery: int = 2000,
+    reference: bool = True,
+    reparse: bool = False,
+    calibrate: bool = False,
+) -> Report:
+    """Write a self-contained HTML report on stored trials. The arguments are the flags of `vlmbias report`."""
+    path, folder = Path(out).expanduser(), None if figures is None else Path(figures).expanduser()
+    _check_places(path, folder)
+    kinds = _formats(formats, folder)
+    at_least(0, gallery=gallery)
+    thumbnails = Thumbnails([stimuli] if isinstance(stimuli, str | Path) else stimuli)
+    names = [names] if isinstance(names, str) else names
+    chapters = gather(sources, names, reparse=reparse, calibrate=calibrate, reference=reference)
+    shown = galleries(chapters, thumbnails, gallery)
+    with paper_style():
+        parts = [(chapter, sections(chapter, shown.get(chapter), reference=reference)) for chapter in chapters]
+        exhibits = _named_exhibits(parts)
+        for exhibit in exhibits:
+            _make_files(exhibit, kinds)
+    write_whole(path, page(title or "Cue bias report", parts, thumbnails.addresses))
+
+    everything = [section for _, own in parts for section in own]
+    files = {f"{e.name}.{kind}": content for e in exhibits for kind, content in e.files.items() if kind in kinds}
+    if paragraphs := [each.paragraph for section in everything for each in section.methods]:
+        files["methods.txt"] = ("\n\n".join(paragraphs) + "\n").encode(errors="replace")
+    saved = {folder / name: content for name, content in files.items()} if folder else {}
+    for file, content in saved.items():
+        write_whole(file, content, durable=False)
+    report = Report(
+        path=path,
+        files=tuple(saved),
+        sections=tuple((chapter.name, section.title) for chapter, own in parts for section in own),
+        warnings=tuple(f"{who}: {message}" for section in everything for who, message in section.warnings),
+        notes=tuple(note for section in everything for note in section.notes),
+    )
+    if len(chapters) > 1:
+        log.info("The sources are on %d stimulus sets, which are shown apart.", len(chapters))
+    for note in report.notes:
+        log.info("%s", note)
+    if report.warnings:
+        log.warning("Some figures are doubtful. The report says why, in %d warning(s).", len(report.warnings))
+    return report
+
+
+def _check_places(path: Path, folder: Path | None) -> None:
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise InputError(f"--out needs the name of a file that ends in .html, not {path}.")
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(1024)
+        if start and SIGNATURE not in start:
+            raise InputError(f"{path} exists and is not a report of vlmbias. Remove it, or choose another --out.")
+    for wanted in filter(None, [path.absolute().parent, folder and folder.absolute()]):
+        nearest = next(each for each in (wanted, *wanted.parents) if each.exists() or each == path.absolute())
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file, so nothing can be saved inside it.")
+
+
+def _formats(formats: Sequence[str] | None, folder: Path | None) -> Sequence[str]:
+    if folder is None and formats is not None:
+        raise InputError("--formats chooses the files for --figures, so give that folder too.")
+    if formats is None:
+        return FORMATS if folder else ()
+    kinds = [kind.strip(" .").lower() for kind in (formats.split(",") if isinstance(formats, str) else formats)]
+    for kind in kinds:
+        if kind not in FORMATS:
+            raise unknown("format", kind, FORMATS)
+    return kinds
+
+
+def _named_exhibits(parts: Sequence[tuple[Chapter, Sequence[Section]]]) -> list[Exhibit]:
+    """Every exhibit, under a name that is safe in any file system and in LaTeX, and is its own."""
+    exhibits, taken = [], set()
+    for chapter, own in parts:
+        for exhibit in (exhibit for section in own for exhibit in section.exhibits):
+            words = f"{chapter.name[:40]}-" * (len(parts) > 1) + exhibit.name
+            name = stem = re.sub(r"[^a-z0-9]+", "-", words.lower())[:100].strip("-")
+            number = 1
+            while (name, exhibit.table is None) in taken:
+                number += 1
+                name = f"{stem}-{number}"
+            taken.add((name, exhibit.table is None))
+            exhibit.name = name
+            exhibits.append(exhibit)
+    return exhibits
+
+
+def _make_files(exhibit: Exhibit, kinds: Sequence[str]) -> None:
+    if exhibit.table is not None:
+        exhibit.files = {kind: text.encode(errors="replace") for kind, text in exhibit.table.files().items()}
+    if exhibit.draw is not None:
+        figure = exhibit.draw()
+        exhibit.files = rendered(figure, [kind for kind in FIGURE_FORMATS if kind in (*_IN_PAGE, *kinds)])
+        exhibit.inches = figure.get_figwidth()
