@@ -15,7 +15,7 @@ _QUOTES = "\"'`*“”‘’ "
 def proposed_texts(reply: str) -> list[str]:
     """What follows each `PROMPT:`. Failing that, the items of a list, and lines that can only be meant as prompts."""
     lines = [line.strip() for line in after_thinking(reply).splitlines() if line.strip().strip("`")]
-    texts = []
+    texts: list[str] = []
     for place, line in enumerate(lines):
         if marked := _MARKED.search(line):
             following = [later for later in lines[place + 1 : place + 2] if not _MARKED.search(later)]
