@@ -79,7 +79,7 @@ def folder_digest(folder: Path) -> str:
     return tree_digest({path.relative_to(folder).as_posix(): file_digest(path) for path in files})
 
 
-def build_once(target: Path, fill: Callable[[Path], None]) -> Path:
+def build_once(target: Path, fill: Callable[[Path], object]) -> Path:
     """Make a folder by filling a hidden one and renaming it. Of several processes one works and the others wait."""
     if target.is_dir():
         return target

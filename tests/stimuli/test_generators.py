@@ -143,19 +143,26 @@ def test_a_silhouette_is_filled_with_the_other_class(cli, tmp_path, style):
     assert (pixels(stimulus) == expected).all()
 
 
-def test_an_unclear_mask_is_refused_and_leaves_nothing(tmp_path):
+def test_an_object_that_runs_off_its_mask_is_read_like_the_others(tmp_path):
     textures = write_images(tmp_path / "textures", "fox/1.png", "owl/1.png")
     save(tmp_path / "masks/fox/1.png", MASKS["dark on white"])
-    save(tmp_path / "masks/owl/1.png", np.repeat([[0] * 16 + [255] * 16], 32, axis=0))
-    with pytest.raises(InputError, match=r"owl/1\.png .* --figure"):
-        make_silhouette_texture(tmp_path / "masks", textures, tmp_path / "out")
+    save(tmp_path / "masks/owl/1.png", np.repeat([[0] * 28 + [255] * 4], 32, axis=0))
+    found = load_stimuli(make_silhouette_texture(tmp_path / "masks", textures, tmp_path / "out", pixels=32))
+    (owl,) = (s for s in found.stimuli if s.labels["shape"] == "owl")
+    assert (pixels(owl) == 255).all(axis=(0, 2)).tolist() == [False] * 28 + [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("second", "figure", "message"),
+    [(MASKS["light on black"], "auto", r"owl/1\.png a dark one"), (np.zeros((8, 8)), "dark", r"owl/1\.png is blank")],
+)
+def test_unclear_masks_are_refused_and_leave_nothing(tmp_path, second, figure, message):
+    textures = write_images(tmp_path / "textures", "fox/1.png", "owl/1.png")
+    save(tmp_path / "masks/fox/1.png", MASKS["dark on white"])
+    save(tmp_path / "masks/owl/1.png", second)
+    with pytest.raises(InputError, match=message):
+        make_silhouette_texture(tmp_path / "masks", textures, tmp_path / "out", figure=figure)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["masks", "textures"]
-    assert (
-        len(
-            load_stimuli(make_silhouette_texture(tmp_path / "masks", textures, tmp_path / "out", figure="dark")).stimuli
-        )
-        == 2
-    )
 
 
 def test_a_contact_sheet_shows_each_image_with_its_labels(cli, tmp_path):

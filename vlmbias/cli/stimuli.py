@@ -206,7 +206,7 @@ def silhouette_texture(
     background
         A CSS colour.
     figure
-        Which part of an opaque mask is the object. `auto` takes the shade that the border doesn't have.
+        Which part of an opaque mask is the object. `auto` takes the shade that the set's borders lack.
     """
     from vlmbias.stimuli import make_silhouette_texture
 

@@ -36,12 +36,12 @@ class Card(BaseModel):
     name: Name | None = None
     description: str | None = None
     cues: tuple[Name, ...] = ()
-    labels: tuple[Name, ...] = Field((), max_length=MAX_LABELS)
+    labels: tuple[Name, ...] = Field(default=(), max_length=MAX_LABELS)
     phrases: dict[Name, Name] = {}
     synonyms: dict[Name, tuple[Name, ...]] = {}
     imagenet: dict[Name, tuple[Annotated[int, Field(ge=0, lt=1000)], ...]] = {}
     source: str | None = None
-    licence: str | None = Field(None, validation_alias=AliasChoices("licence", "license"))
+    licence: str | None = Field(default=None, validation_alias=AliasChoices("licence", "license"))
     citation: str | None = None
     labels_from: str | None = None
     """A known set whose labels, synonyms and ImageNet classes this one shares."""

@@ -38,7 +38,7 @@ def cue_columns(table: Table, file: str, card: Card, cues: Sequence[str] | None,
         cues = card.cues
     if not cues:
         return _plain_cues(table, others, where)
-    columns = {}
+    columns: dict[str, str] = {}
     for cue in cues:
         name = card.columns.get(cue, cue)
         column = find_column(table, name)

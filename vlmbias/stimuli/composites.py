@@ -67,12 +67,13 @@ def make_silhouette_texture(
     ground = rgb(background)
     refuse_filled(Path(out))
     sources = (_one_cue(masks, out), _one_cue(textures, out))
+    figure = _figure_of(sources[0]) if figure == "auto" else figure
 
     def filled(mask: Stimulus, texture: Stimulus) -> Image.Image:
+        values, cut_out = _shades(mask)
         image = Image.new("RGB", (pixels, pixels), ground)
-        image.paste(
-            ImageOps.fit(read_image(texture.path), image.size), mask=ImageOps.pad(_mask(mask, figure), image.size)
-        )
+        inside = ImageOps.pad(to_image(values if cut_out or figure == "light" else 1 - values), image.size)
+        image.paste(ImageOps.fit(read_image(texture.path), image.size), mask=inside)
         return image
 
     card = {
@@ -95,20 +96,33 @@ def _one_cue(spec: str | Path, out: str | Path) -> StimulusSet:
     return sources
 
 
-def _mask(source: Stimulus, figure: Figure) -> Image.Image:
-    """White where the object is: the opaque part, or else the shade that doesn't run along the border."""
-    layers = read_layers(source.path)
-    cut_out = layers.mode == "RGBA" and layers.getchannel("A").getextrema()[0] < 128
+def _shades(mask: Stimulus) -> tuple[np.ndarray, bool]:
+    """A mask's values from 0 to 1, and whether they are its opacity."""
+    layers = read_layers(mask.path)
+    cut_out = layers.mode == "RGBA" and np.asarray(layers.getchannel("A")).min() < 128
     values = to_array(layers.getchannel("A") if cut_out else layers.convert("L"))
     if not np.ptp(values):
-        raise InputError(f"The mask {source.path} is blank.")
-    values = (values - values.min()) / np.ptp(values)
-    if cut_out or figure == "light":
-        return to_image(values)
-    border = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]).mean()
-    if figure == "auto" and 0.3 < border < 0.7:
-        raise InputError(f"The mask {source.path} is both dark and light at its border. Give --figure dark or light.")
-    return to_image(1 - values if figure == "dark" or border > 0.5 else values)
+        raise InputError(f"The mask {mask.path} is blank.")
+    return (values - values.min()) / np.ptp(values), cut_out
+
+
+def _figure_of(masks: StimulusSet) -> Figure:
+    """The shade that the borders lack. It is settled for the whole set, since an object may run off its image."""
+    borders = {}
+    for mask in masks.stimuli:
+        values, cut_out = _shades(mask)
+        if not cut_out:
+            borders[mask.id] = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]).mean()
+    on_light = [id for id, border in borders.items() if border > 0.9]
+    on_dark = [id for id, border in borders.items() if border < 0.1]
+    if on_light and on_dark:
+        raise InputError(
+            f"The mask {on_light[0]} has a light border and {on_dark[0]} a dark one. "
+            "Draw all masks one way, or give --figure dark or light if they are."
+        )
+    if borders and not on_light and not on_dark:
+        raise InputError(f"No mask of {masks.name} has a plain border. Give --figure dark or light.")
+    return "dark" if on_light else "light"
 
 
 def _compose(

@@ -66,7 +66,7 @@ def pair_sources(
         )
     random = seeded(seed, "sources")
     uses: Counter[tuple[int, str, int]] = Counter()
-    taken = defaultdict(set)
+    taken: dict[tuple[str, str], set[tuple[int, int]]] = defaultdict(set)
 
     def least_used(cue: int, label: str, sources: Sequence[T]) -> list[int]:
         return sorted(random.permutation(len(sources)).tolist(), key=lambda place: uses[cue, label, place])
