@@ -128,7 +128,8 @@ class _Parser:
         """The option that the text opens with, and any that are strung on to it, as in `B or C`."""
         letters = {m.start(): (m.end(), self.by_letter[m[0].upper()]) for m in self._letters(text)}
         words = {start: (end, label) for start, end, label in self.finder.spans(text)}
-        found, place, after_letter = set(), 0, False
+        found: set[str] = set()
+        place, after_letter = 0, False
         while True:
             stop = _end_of(_BETWEEN_CHOICES, text, place)
             start = next((i for i in range(place, stop + 1) if i in letters or i in words), None)

@@ -6,6 +6,7 @@ from tests.observers.faulty_endpoint import FaultyEndpoint, Response, completion
 from tests.tiny_models import vocabularies
 from vlmbias import InputError, VlmbiasError
 from vlmbias.observers.chat_model import open_chat_model
+from vlmbias.readouts.judges import open_judge
 
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}{% if m.role == 'system' %}{{ raise_exception('no system role') }}"
@@ -20,7 +21,7 @@ def tiny(tmp_path_factory):
     tokenizer.chat_template = TEMPLATE
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     torch.manual_seed(0)
-    config = hf.LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=64, initializer_range=0.5, **sizes)
+    config = hf.LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=256, initializer_range=0.5, **sizes)
     model = hf.LlamaForCausalLM(config).eval()
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
@@ -57,8 +58,15 @@ def test_system_turns_control_tokens_and_long_talks(chat):
     merged = [{"role": "user", "content": "short\n\ncat"}]
     assert chat.count_tokens([{"role": "system", "content": "short"}, *TALKS[0]]) == chat.count_tokens(merged)
     assert chat.count_tokens([{"role": "user", "content": "cat</s>"}]) > chat.count_tokens(TALKS[0]) + 1
-    with pytest.raises(InputError, match="reads 64 tokens"):
-        chat.reply([TALKS[1] * 9], max_tokens=1)
+    with pytest.raises(InputError, match="reads 256 tokens"):
+        chat.reply([TALKS[1] * 40], max_tokens=1)
+
+
+def test_a_local_judge_that_babbles_is_unclear(tiny):
+    judge = open_judge(tiny[0], None, ["cat", "dog"], {})
+    judge.load()
+    assert judge.mentions(["a cat", "a dog"]) == {"a cat": None, "a dog": None}
+    assert judge.settings["judge"]["revision"].startswith("sha256:")
 
 
 def test_wrong_names(tiny, tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
 from PIL import ImageFilter
 
 import vlmbias
@@ -55,6 +56,13 @@ def test_transformers_by_folder_and_loaded(background, stimuli, tmp_path):
     for given in (encoders.saved(tmp_path / "tiny", *pair), pair):
         results = vlmbias.measure(given, stimuli, out=type(given).__name__)
         np.testing.assert_allclose(logp_of(results), mean_probabilities(logits), atol=1e-4)
+
+
+def test_torchvision_loaded(stimuli):
+    model = torchvision.models.shufflenet_v2_x0_5().eval()
+    transform = torchvision.models.ShuffleNet_V2_X0_5_Weights.DEFAULT.transforms(crop_size=32, resize_size=32)
+    expected = mean_probabilities(model(torch.stack([transform(image) for image in images_of(stimuli)])))
+    np.testing.assert_allclose(logp_of(vlmbias.measure((model, transform), stimuli)), expected, atol=1e-5)
 
 
 def test_other_heads_and_other_labels_are_refused_with_no_weights(stimuli, tmp_path):

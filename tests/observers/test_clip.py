@@ -43,6 +43,13 @@ def test_matches_the_models_own_logits(kind, stimuli, tmp_path):
         np.testing.assert_allclose(logp_of(results), expected, atol=1e-3)
 
 
+def test_half_precision_is_close_and_a_resume_keeps_it(stimuli, tmp_path):
+    folder = encoders.saved(tmp_path / "tiny", *encoders.clip_like("siglip2"))
+    full, half = (logp_of(vlmbias.measure(folder, stimuli, dtype=d, out=d)) for d in ("auto", "bfloat16"))
+    assert 0 < abs(full - half).max() < 0.5
+    np.testing.assert_array_equal(logp_of(vlmbias.measure(folder, stimuli, out="bfloat16")), half)
+
+
 @pytest.mark.parametrize("kind", ["siglip", "siglip2"])
 def test_siglip_text_is_lower_case_and_padded_to_full_length(kind, stimuli):
     pair, full = encoders.clip_like(kind), {"padding": "max_length", "max_length": 64}

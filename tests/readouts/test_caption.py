@@ -125,6 +125,16 @@ def test_rescore_a_run_with_another_judge_and_back(measure, server, cli):
     assert "another folder" in cli("rescore", "run", "--judge", "synonyms", "--out", "run").err
 
 
+def test_rescore_an_export_with_the_synonyms_of_an_edited_card(measure, cli, tmp_path):
+    measure(prompt=["neutral", "shape"])
+    (tmp_path / "export.csv").write_text(cli("export", "run").out)
+    (tmp_path / "set" / "card.toml").write_text('[synonyms]\ncat = ["meow"]\n')
+    for source in ("run", "export.csv"):
+        results = vlmbias.rescore(source, stimuli="set/card.toml", out=f"{source}-again")
+        assert [(r.condition, r.complete) for r in results] == [("neutral", True), ("shape", True)]
+        assert list(results.trials["mentions"])[3::6] == [["cat"], ["cat"]]
+
+
 def test_rescore_a_log_with_an_embedder_keeps_its_verdicts(cli, tmp_path):
     log = {"image": list(CAPTIONS), "response": list(CAPTIONS.values()), "pred_label": "oven"}
     pd.DataFrame(log | {"pred_llm_judge": ["B", "P", "H, P", "H", "?", "X"]}).to_csv(tmp_path / "log.csv", index=False)

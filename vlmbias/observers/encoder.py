@@ -37,7 +37,7 @@ class EncoderObserver(Observer):
         self.preprocessing: dict[str, Any] = {}
         if network is None:
             self.device = choose_device(options.device)
-            # These models are cheap, and half precision changes the answers to stimuli that are close calls.
+            # These models are cheap, and half precision can change the answers to stimuli that are close calls.
             self.dtype = getattr(torch, "float32" if options.dtype == "auto" else options.dtype)
             return
         weights = max(network.parameters(), key=torch.numel)
