@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from vlmbias.analysis import Caveat, summarise
+from vlmbias.analysis import Caveat, Result, summarise
+from vlmbias.analysis.result import Shares
 from vlmbias.errors import InputError
 from vlmbias.probes.finding import probe_results
 from vlmbias.probes.model_table import read_model_table
+from vlmbias.probes.results import ProbeResult
 from vlmbias.prompts import NEUTRAL
 from vlmbias.runs.folder import RunFolder
 from vlmbias.scoring.sources import Source, load_sources
@@ -40,6 +42,18 @@ class _Gathering:
                 "Give one of them, or pick a condition with --prompt or RUN#condition."
             )
         self.cells[model][column], self.origins[model, column] = value, origin
+
+    def enter_result(self, model: str, result: Result | ProbeResult, biases: Shares, benchmarks: Shares) -> None:
+        origin = f"{result.source}#{result.condition}"
+        faults = [warning.code.replace("_", " ") for warning in result.warnings if warning.code in _DISQUALIFYING]
+        if not result.complete:
+            self.left_out.append(f"{origin} (unfinished)")
+            return
+        if faults and biases:
+            self.left_out.append(f"{origin} ({faults[0]})")
+        for column, value in (benchmarks if faults else biases | benchmarks).items():
+            self.enter(model, column, value, origin)
+            self.sizes[column].add(result.n)
 
     def known_as(self, name: str) -> str:
         """The model that a table means, which may leave out the owner, as in `resnet50` for `timm/resnet50`."""
@@ -89,19 +103,13 @@ def _enter_run(found: _Gathering, blocks: list[Block], prompt: str | None) -> No
     probed = probe_results(own)
     if not plain and not probed:
         raise InputError(f"{source} holds only perturbed conditions, and no whole probe.")
-    # Two biases add up to 1, so the second would only repeat the first's tests.
-    rows = [(r, {f"{cue}_bias": r.bias[cue] for cue in r.cues[: None if len(r.cues) > 2 else -1]}) for r in plain]
-    for result, figures in [*rows, *((r, {name: f.value for name, f in r.headline.items()}) for r in probed)]:
-        origin = f"{source}#{result.condition}"
-        faults = [warning.code for warning in result.warnings if warning.code in _DISQUALIFYING and figures]
-        if faults or not result.complete:
-            found.left_out.append(f"{origin} ({faults[0].replace('_', ' ') if result.complete else 'unfinished'})")
-        kept = {} if faults else figures
-        if any(result is each for each in plain):
-            kept = kept | {"accuracy": result.accuracy}
-        for column, value in kept.items() if result.complete else ():
-            found.enter(model, f"{stimuli}:{column}", value, origin)
-            found.sizes[f"{stimuli}:{column}"].add(result.n)
+    for result in plain:
+        # Two biases add up to 1, so the second would only repeat the first's tests.
+        cues = result.cues if len(result.cues) > 2 else result.cues[:-1]
+        biases = {f"{stimuli}:{cue}_bias": result.bias[cue] for cue in cues}
+        found.enter_result(model, result, biases, {f"{stimuli}:accuracy": result.accuracy})
+    for each in probed:
+        found.enter_result(model, each, {f"{stimuli}:{name}": f.value for name, f in each.headline.items()}, {})
 
 
 def _set_name(found: _Gathering, block: Block) -> str:
@@ -119,7 +127,10 @@ def _set_name(found: _Gathering, block: Block) -> str:
 
 def _caveats(found: _Gathering) -> Iterator[Caveat]:
     if found.left_out:
-        yield Caveat(code="left_out", message=f"Figures that can't be trusted are left out: {named(found.left_out)}.")
+        yield Caveat(
+            code="left_out",
+            message=f"Figures that can't be trusted are left out: {named([*dict.fromkeys(found.left_out)])}.",
+        )
     if uneven := [column for column, sizes in found.sizes.items() if len(sizes) > 1]:
         yield Caveat(
             code="different_samples",
