@@ -189,6 +189,8 @@ def _fill_cue(value: Any, phrase: str) -> Any:
 
 def _from_table(name: str, table: Any) -> Prompt:
     """Keys at the top hold for every readout that uses them, and a table named for a readout overrides them."""
+    if name in Wording.model_fields:
+        raise InputError(f"the prompt with this {name} needs a name: put a line such as [my-prompt] above it.")
     if isinstance(table, str):
         return Prompt(name, Prompt.from_text(table).wordings)
     if not isinstance(table, dict):

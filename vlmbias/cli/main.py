@@ -19,6 +19,7 @@ app = App(
     version=__version__,
     help_format="plaintext",
     default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
+    suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
 

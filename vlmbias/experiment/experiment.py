@@ -55,7 +55,7 @@ class Experiment:
         self.progress = progress
         self.stimuli = load_stimuli(stimuli, cues)
         self.folder = RunFolder(out or default_folder(model, self.stimuli.name))
-        self.observer = open_observer(model, self._as_begun(model, model_options))
+        self.observer = open_observer(model, as_begun(self.folder, model, model_options))
         self.readout = choose_readout(readout, self.observer, self.stimuli, readout_options)
         self.computed = 0
         """How many trials it has computed, leaving out those that the folder had."""
@@ -93,7 +93,7 @@ class Experiment:
             records = self._describe(conditions)
         ids = [stimulus.id for stimulus in stimuli]
         jobs = self._jobs(conditions, records, stimuli)
-        runner = self._load() if jobs else None
+        runner = self.load() if jobs else None
         records = self.folder.plan(records, ids)
         if runner:
             with show_progress(sum(job.trials for job in jobs), enabled=self.progress) as advance:
@@ -112,9 +112,11 @@ class Experiment:
     ) -> list[Job]:
         return missing_jobs(zip(conditions, records, strict=True), stimuli, self.folder.done())
 
-    def _load(self) -> Runner:
+    def load(self) -> Runner:
+        """Load the models now, which `run` otherwise does once it has work."""
         if self._runner is None:
             self.readout.load()
+            self.observer.load()
             batch_size = self._batch_size or self.observer.batch_size(self.readout.needs)
             self._runner = Runner(self.readout, batch_size, self.seed)
         return self._runner
@@ -122,7 +124,7 @@ class Experiment:
     def _open(self) -> None:
         # A model that fails to load must leave no folder behind, or that folder would refuse the mended call.
         if not self.folder.exists or self._lacks_lead_in():
-            self._load()
+            self.load()
         if isinstance(self.readout, Letter) and self._lacks_lead_in():
             has_conflicts = any(stimulus.is_conflict for stimulus in self.stimuli.stimuli)
             probes = self.stimuli.sample(_LEAD_IN_STIMULI if has_conflicts else None)[:_LEAD_IN_STIMULI]
@@ -142,18 +144,19 @@ class Experiment:
         if isinstance(self.readout, Letter):
             self.readout.lead_in = lead_in
 
-    def _as_begun(self, model: Any, options: ModelOptions) -> ModelOptions:
-        """A resumed run keeps its revision and dtype, even if the Hub or the machine has changed since."""
-        if not self.folder.exists or not isinstance(model, str):
-            return options
-        held = self.folder.record.observer
-        kept: dict[str, Any] = {}
-        if options.dtype == "auto" and held.dtype:
-            kept["dtype"] = held.dtype
-        is_same_model = split_prefix(held.model)[1] == split_prefix(model)[1]
-        if options.revision is None and is_same_model and re.fullmatch("[0-9a-f]{40}", held.revision or ""):
-            kept["revision"] = held.revision
-        return replace(options, **kept)
+
+def as_begun(folder: RunFolder, model: Any, options: ModelOptions) -> ModelOptions:
+    """A resumed run keeps its revision and dtype, even if the Hub or the machine has changed since."""
+    if not folder.exists or not isinstance(model, str):
+        return options
+    held = folder.record.observer
+    kept: dict[str, Any] = {}
+    if options.dtype == "auto" and held.dtype:
+        kept["dtype"] = held.dtype
+    is_same_model = split_prefix(held.model)[1] == split_prefix(model)[1]
+    if options.revision is None and is_same_model and re.fullmatch("[0-9a-f]{40}", held.revision or ""):
+        kept["revision"] = held.revision
+    return replace(options, **kept)
 
 
 def default_folder(model: Any, stimuli_name: str) -> Path:

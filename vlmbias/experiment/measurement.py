@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vlmbias.errors import InputError, unknown
+from vlmbias.analysis.summary import group_column
+from vlmbias.errors import InputError
 from vlmbias.experiment.conditions import Condition
 from vlmbias.experiment.experiment import Experiment
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
@@ -58,7 +59,7 @@ def measure(
                 f"--calibrate needs a score for each label, which {experiment.readout.name} does not give."
             )
         if by is not None:
-            _check_grouping(by, experiment.stimuli)
+            group_column([*experiment.stimuli.table().columns, "order", "repeat"], by)
         blocks = experiment.run(conditions, experiment.stimuli.sample(limit, seed))
     return Results.of(blocks, calibrate=calibrate, by=by, baseline=baseline)
 
@@ -83,11 +84,3 @@ def measured_conditions(
 
 def _several(value: T | Sequence[T]) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _check_grouping(by: str, stimuli: StimulusSet) -> None:
-    columns = {name for stimulus in stimuli.stimuli for name in stimulus.columns}
-    sources = {f"{cue}_source" for stimulus in stimuli.stimuli for cue in stimulus.sources}
-    known = [*stimuli.cues, *sorted(columns | sources)]
-    if by not in known:
-        raise unknown("column for --by:", by, known)

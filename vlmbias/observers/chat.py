@@ -60,6 +60,13 @@ class ChatFormat:
         """The tokens of the filled-in reply, which follow those of `prompt`."""
         return self._tokens_after(self._context(question), self._opening(question))
 
+    def reply_text(self, question: Question, tokens: Sequence[int]) -> str:
+        """The text of the tokens that follow the opening."""
+        # Decoded together with it, since some tokenizers drop the space before a first word.
+        opening = list(self.opening_tokens(question))
+        before, both = (self.tokenizer.decode(t, skip_special_tokens=True) for t in (opening, [*opening, *tokens]))
+        return both.removeprefix(before)
+
     def letter_tokens(self, letter: str) -> list[int]:
         """The single tokens that spell a letter, with or without a space before it."""
         if letter in self._letters:
@@ -94,12 +101,13 @@ class ChatFormat:
 
     def _apply_template(self, text: str) -> str:
         turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}
+        switch = {"enable_thinking": False} if "enable_thinking" in str(self.processor.chat_template) else {}
         try:
-            return self.processor.apply_chat_template(
-                [turn], add_generation_prompt=True, tokenize=False, enable_thinking=False
-            )
+            prompt = self.processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False, **switch)
         except Exception as error:
             raise InputError(f"The model's chat template fails on an image and a text: {first_line(error)}") from error
+        # Some templates have no switch, and always open a think block.
+        return prompt + "\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt
 
     def _context(self, question: Question) -> str:
         """The text that the reply's first token follows."""

@@ -11,7 +11,8 @@ from typing import Any
 from vlmbias.errors import InputError, VlmbiasError, first_line
 from vlmbias.files import cache_dir, content_key, file_digest, write_whole
 
-_MODEL_FILES = {".json", ".jinja", ".txt", ".model", ".py", ".safetensors", ".bin", ".pt", ".pth", ".gguf"}
+_SETTINGS = (".json", ".jinja", ".txt", ".model", ".py")
+_MODEL_FILES = {*_SETTINGS, ".safetensors", ".bin", ".pt", ".pth", ".gguf"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,17 @@ class Checkpoint:
     def hub_revision(self) -> str | None:
         """The `revision` to pass to a library's loader."""
         return None if self.is_local else self.revision
+
+    def fetch(self) -> None:
+        """Download its files without loading them, leaving out the copies of the weights in other formats."""
+        from huggingface_hub import file_exists, snapshot_download
+
+        if not self.is_local:
+            with loading(self.name):
+                names = "model.safetensors", "model.safetensors.index.json"
+                has_safetensors = any(file_exists(self.name, name, revision=self.revision) for name in names)
+                patterns = [f"*{suffix}" for suffix in _SETTINGS] + ["*.safetensors" if has_safetensors else "*.bin"]
+                snapshot_download(self.name, revision=self.revision, allow_patterns=patterns)
 
 
 def find_checkpoint(

@@ -86,6 +86,10 @@ class Observer:
     def load(self) -> None:
         """Get ready to answer. It may be called again."""
 
+    def fetch(self) -> None:
+        """Download all that `load` needs, so that it works later with no network."""
+        self.load()
+
     def close(self) -> None:
         """Release processes and connections."""
 

@@ -70,9 +70,8 @@ class Readout(ABC):
         """Everything beside the wording that its answers depend on. It is part of a condition's key."""
         return {}
 
-    def load(self) -> None:
-        """Load the observer, and any model of the readout's own. It may be called again."""
-        self.observer.load()
+    def load(self) -> None:  # noqa: B027
+        """Load any model of the readout's own. It may be called again."""
 
     @abstractmethod
     def render(self, ask: Ask) -> str:

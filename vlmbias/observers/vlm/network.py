@@ -11,8 +11,8 @@ from PIL.Image import Image
 
 from vlmbias.errors import VlmbiasError
 from vlmbias.observers.chat import ChatFormat
+from vlmbias.observers.spellings import Tokens
 
-Tokens = tuple[int, ...]
 Inputs = dict[str, torch.Tensor]
 
 PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids", "cross_attention_mask")

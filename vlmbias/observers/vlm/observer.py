@@ -1,8 +1,6 @@
 """The observer for any image-text-to-text model of transformers."""
 
-import itertools
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
@@ -17,19 +15,18 @@ from vlmbias.observers.chat import ChatFormat
 from vlmbias.observers.checkpoints import Checkpoint, loaded_checkpoint
 from vlmbias.observers.devices import choose_device, choose_dtype
 from vlmbias.observers.protocols import Comparison, Observer, Question, Scores
+from vlmbias.observers.spellings import Reads, Spellings
 from vlmbias.observers.vlm.loading import check_options, load_model, load_processor
-from vlmbias.observers.vlm.network import Network, Tokens, is_encoder_decoder
+from vlmbias.observers.vlm.network import Network, is_encoder_decoder
 from vlmbias.observers.vlm.paths import FastPath, PlainPath, reply_gaps, score_gaps
-from vlmbias.observers.vlm.plain import Reads
 from vlmbias.options import ModelOptions
 from vlmbias.runs.records import ObserverRecord
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Spellings = list[list[Tokens]]
-"""For each choice of a question, the token sequences whose probabilities add up to its own."""
 
+_ANY_TOKENS = range(16)
 _CHECKED_REPLIES = 4  # of one question: each costs the plain path a pass
 
 
@@ -94,70 +91,53 @@ class VlmObserver(Observer):
             self._plain = PlainPath(Network(self.model, self.chat))
             self._fast = None if self.options.plain else self._new_fast_path()
 
+    def fetch(self) -> None:
+        self.checkpoint.fetch()
+
     def score_letters(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
-        return self._score(images, questions, [self._letters(question) for question in questions])
+        return self._score(images, Spellings(self.chat, questions, letters=True))
 
     def score_labels(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
-        return self._score(images, questions, [self.chat.label_paths(question) for question in questions])
+        return self._score(images, Spellings(self.chat, questions, letters=False))
 
     def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
         def gaps(replies: Any) -> np.ndarray:
             if not replies[-1][-1].steps:  # the model's own `generate` wrote them, and only the features are reused
-                return self._scoring_gaps(images[-1:], questions[-1:], [[[(0,)], [(1,)], [(2,)]]])
+                return self._scoring_gaps(images[-1:], {questions[-1].text: {(): _ANY_TOKENS}})
             return reply_gaps(self._plain_path, images[-1], questions[-1], replies[-1][-1])
 
         replies = self._run(("generate", len(questions) > 1), lambda path: path.generate(images, questions), gaps)
-        return [[self._text(q, reply.tokens) for q, reply in zip(questions, row, strict=True)] for row in replies]
+        return [
+            [self.chat.reply_text(q, reply.tokens) for q, reply in zip(questions, row, strict=True)] for row in replies
+        ]
 
     def selftest(self, images: Sequence[Image], questions: dict[str, Sequence[Question]]) -> list[Comparison]:
         """Compare the two paths on every image, for the questions of each ability."""
-        letters, labels, replies = (questions[name] for name in ("score_letters", "score_labels", "generate"))
-        plain = self._plain_path
+        plain, replies = self._plain_path, questions["generate"]
         self._fast = fast = self._fast or self._new_fast_path()
-        gaps = {
-            "letters": self._scoring_gaps(images, letters, [self._letters(q) for q in letters]),
-            "labels": self._scoring_gaps(images, labels, [self.chat.label_paths(q) for q in labels]),
-        }
-        if fast.shares_prefix:
-            rows = zip(images, fast.generate(images, replies), strict=True)
-            pairs = [(image, *pair) for image, row in rows for pair in zip(replies, row, strict=True)]
-            gaps["replies"] = np.concatenate([reply_gaps(plain, *pair) for pair in pairs])
+        gaps = {}
+        try:
+            for name in ("letters", "labels"):
+                spellings = Spellings(self.chat, questions[f"score_{name}"], letters=name == "letters")
+                gaps[name] = self._scoring_gaps(images, spellings.reads)
+            if fast.shares_prefix:
+                rows = zip(images, fast.generate(images, replies), strict=True)
+                pairs = [(image, *pair) for image, row in rows for pair in zip(replies, row, strict=True)]
+                gaps["replies"] = np.concatenate([reply_gaps(plain, *pair) for pair in pairs])
+        except Exception as error:
+            raise VlmbiasError(f"The comparison failed ({first_line(error)}). Try `measure --plain`.") from error
         return [self._compare(f"{name}: fast against plain", values) for name, values in gaps.items()]
 
-    def _score(
-        self, images: Sequence[Image], questions: Sequence[Question], spellings: Sequence[Spellings]
-    ) -> list[list[Scores | None]]:
-        reads = self._reads(questions, spellings)
-        text = questions[-1].text
+    def _score(self, images: Sequence[Image], spellings: Spellings) -> list[list[Scores | None]]:
+        reads = spellings.reads
+        text = list(reads)[-1]
         sample = {text: {start: reads[text][start] for start in sorted(reads[text], key=len)[-_CHECKED_REPLIES:]}}
         found = self._run(
             ("score", sum(map(len, reads.values())) > 1),
             lambda path: path.score(images, reads),
             lambda found: score_gaps(self._plain_path, images[-1], len(images) - 1, sample, found),
         )
-        logp = {
-            (text, start, token): values
-            for (text, start), columns in found.items()
-            for token, values in zip(reads[text][start], columns.T, strict=True)
-        }
-        tables = []
-        for question, choices in zip(questions, spellings, strict=True):
-            opening = self.chat.opening_tokens(question)
-            sums = [
-                [sum(logp[question.text, opening + path[:i], token] for i, token in enumerate(path)) for path in paths]
-                for paths in choices
-            ]
-            tables.append(np.stack([np.logaddexp.reduce(np.array(each), axis=0) for each in sums], axis=1))
-        return [[Scores(table[row]) for table in tables] for row in range(len(images))]
-
-    def _reads(self, questions: Sequence[Question], spellings: Sequence[Spellings]) -> Reads:
-        wanted: dict[str, dict[Tokens, set[int]]] = defaultdict(lambda: defaultdict(set))
-        for question, choices in zip(questions, spellings, strict=True):
-            opening = self.chat.opening_tokens(question)
-            for path in itertools.chain.from_iterable(choices):
-                for index, token in enumerate(path):
-                    wanted[question.text][opening + path[:index]].add(token)
-        return {text: {start: sorted(tokens) for start, tokens in starts.items()} for text, starts in wanted.items()}
+        return spellings.add_up(found)
 
     def _run(self, kind: tuple[str, bool], work: Callable[[PlainPath], T], gaps: Callable[[T], np.ndarray]) -> T:
         """Use the fast path for as long as it works. The first batch of each kind is compared with the plain path."""
@@ -184,11 +164,8 @@ class VlmObserver(Observer):
                 f"{self.checkpoint.name} failed on an image and a prompt: {first_line(error)}"
             ) from error
 
-    def _scoring_gaps(
-        self, images: Sequence[Image], questions: Sequence[Question], spellings: Sequence[Spellings]
-    ) -> np.ndarray:
+    def _scoring_gaps(self, images: Sequence[Image], reads: Reads) -> np.ndarray:
         assert self._fast is not None
-        reads = self._reads(questions, spellings)
         found = self._fast.score(images, reads)
         return np.concatenate([score_gaps(self._plain_path, im, row, reads, found) for row, im in enumerate(images)])
 
@@ -198,15 +175,6 @@ class VlmObserver(Observer):
             return Comparison(name, float(gaps.max()), 1e-3)
         is_fine = self.dtype == "float16" and not self.record.quantization
         return Comparison(name, float(gaps.mean()), 0.1 if is_fine else 0.5)
-
-    def _letters(self, question: Question) -> Spellings:
-        return [[(token,) for token in self.chat.letter_tokens(letter)] for letter in question.choices]
-
-    def _text(self, question: Question, tokens: Tokens) -> str:
-        # Decoded after the opening, since some tokenizers drop the space before a first word.
-        opening = self.chat.opening_tokens(question)
-        before, both = (self.chat.tokenizer.decode(t, skip_special_tokens=True) for t in (opening, opening + tokens))
-        return both.removeprefix(before)
 
     @property
     def _plain_path(self) -> PlainPath:

@@ -1,19 +1,14 @@
 """The plain path: the model's own forward pass or `generate` for each question, with no padding."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-import numpy as np
 from transformers import LogitsProcessorList
 
 from vlmbias.observers.protocols import Question
-from vlmbias.observers.vlm.network import Inputs, Network, Tokens
+from vlmbias.observers.spellings import Found, Reads, Tokens
+from vlmbias.observers.vlm.network import Inputs, Network
 from vlmbias.observers.vlm.sampling import Sampler
-
-Reads = Mapping[str, Mapping[Tokens, Sequence[int]]]
-"""For each question's text, and each start of a reply to it, the next tokens whose probabilities are wanted."""
-Found = dict[tuple[str, Tokens], np.ndarray]
-"""Their log-probabilities, as images x tokens."""
 
 # A model's own generation settings would otherwise bend the reply away from greedy decoding.
 _GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0, "min_length": 0}

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from vlmbias.observers.protocols import Question
-from vlmbias.observers.vlm.network import PER_TOKEN, Inputs, Network, Tokens
-from vlmbias.observers.vlm.plain import Found, Reads
+from vlmbias.observers.spellings import Found, Reads, Tokens
+from vlmbias.observers.vlm.network import PER_TOKEN, Inputs, Network
 from vlmbias.observers.vlm.sampling import Sampler
 
 Wanted = Mapping[Tokens, Sequence[int]]

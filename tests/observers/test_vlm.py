@@ -1,0 +1,241 @@
+"""The transformers observer's reuse, its check, and its cache, on tiny models."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+import vlmbias
+from tests.processes import start
+from tests.simulated import write_set
+from tests.tiny_models import build, picture
+from vlmbias.observers.feature_cache import FeatureCache
+from vlmbias.observers.opening import open_observer
+from vlmbias.observers.protocols import Question
+from vlmbias.observers.vlm import kernels, prefix
+from vlmbias.options import ModelOptions
+
+IMAGES = [picture(seed, (64, 64)) for seed in range(3)]
+QUESTIONS = [Question(text, choices=tuple("ABCD")) for text in ("Which one?", "Which of these is it?", "Say it.")]
+
+
+@pytest.fixture(scope="module")
+def llava(tmp_path_factory):
+    return build("llava", tmp_path_factory.mktemp("llava"))
+
+
+def opened(folder, **options):
+    observer = open_observer(str(folder), ModelOptions(**{"dtype": "float32", "device": "cpu", **options}))
+    observer.load()
+    return observer
+
+
+def letters(observer, images=IMAGES, questions=QUESTIONS):
+    return np.array([[scores.logp for scores in row] for row in observer.score_letters(images, questions)])
+
+
+def encodings(observer, images):
+    """How many images go through the vision tower, once the check of the fast path is behind it."""
+    letters(observer, [picture(99, (64, 64))])
+    calls = []
+    with observer.model.model.vision_tower.register_forward_hook(lambda *_: calls.append(1)):
+        found = letters(observer, images)
+    return len(calls), found
+
+
+def test_an_image_is_encoded_once_for_all_prompts_and_processes(llava, cache):
+    first, expected = encodings(opened(llava), IMAGES)
+    second, found = encodings(opened(llava), IMAGES)
+    assert (first, second) == (3, 0)
+    np.testing.assert_array_equal(found, expected)
+    assert encodings(opened(llava, dtype="bfloat16"), IMAGES)[0] == 3
+
+
+def test_other_weights_in_the_same_folder_share_no_features(llava, cache, tmp_path):
+    folder = shutil.copytree(llava, tmp_path / "model")
+    letters(opened(folder))
+    weights = load_file(folder / "model.safetensors")
+    save_file({k: v * 1.1 for k, v in weights.items()}, folder / "model.safetensors", {"format": "pt"})
+    assert encodings(opened(folder), IMAGES)[0] == 3
+
+
+def test_a_damaged_entry_is_computed_again(llava, cache):
+    expected = letters(opened(llava))
+    first, second, third = (cache / "features").glob("*/*")
+    first.write_bytes(third.read_bytes())
+    second.write_bytes(second.read_bytes()[:-9])
+    count, found = encodings(opened(llava), IMAGES)
+    assert count == 2
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(llava, cache, caplog):
+    cache.write_text("A file in its place stops even root, which permissions would not.")
+    np.testing.assert_allclose(letters(opened(llava)), letters(opened(llava, plain=True)), atol=1e-3)
+    assert caplog.text.count("not being cached") == 1
+    assert "fast path is off" not in caplog.text
+
+
+def test_the_cache_keeps_to_its_cap(cache, monkeypatch, cli):
+    monkeypatch.setenv("VLMBIAS_CACHE_GB", "1e-5")
+    features = FeatureCache()
+    for index in range(30):
+        features.put(f"key{index:02}", bytes(1000))
+    assert features.get("key00") is None
+    assert features.get("key29") == bytes(1000)
+    assert 5000 < cli("cache", "info", "--json").json["bytes"] <= 10_000
+    assert cli("cache", "clear").status == 0
+    assert cli("cache", "info", "--json").json["entries"] == 0
+
+
+def test_two_processes_on_one_cache(llava, cache, tmp_path):
+    common = "measure", "--model", llava, "--stimuli", write_set(tmp_path / "set"), "--dtype", "float32"
+    for process in [start(*common, "--out", tmp_path / name) for name in "ab"]:
+        assert "fast path is off" not in process.communicate()[1]
+        assert process.returncode == 0
+    first, second = (vlmbias.score(tmp_path / name).blocks[0].logp for name in "ab")
+    np.testing.assert_allclose(first, second, atol=1e-4)
+    assert FeatureCache().usage()[0] == 32
+
+
+@pytest.fixture(params=["shifted positions", "an exception"])
+def broken_fast_path(request, monkeypatch):
+    real = prefix.State
+
+    def state(cache, length, position, rows):
+        if request.param == "an exception":
+            raise TypeError("unexpected keyword")
+        return real(cache, length, position + 1, rows)
+
+    monkeypatch.setattr(prefix, "State", state)
+
+
+@pytest.mark.parametrize("method", ["score_letters", "generate"])
+def test_a_faulty_fast_path_gives_way_to_the_plain_one(llava, broken_fast_path, caplog, method):
+    found, expected = (getattr(opened(llava, plain=plain), method)(IMAGES, QUESTIONS) for plain in (False, True))
+    assert repr(found) == repr(expected)
+    assert caplog.text.count("fast path is off") == 1
+
+
+def test_selftest_passes(llava, cli):
+    report = cli("selftest", "--model", llava, "--dtype", "float32", "--json").json
+    assert [comparison["difference"] < 1e-3 for comparison in report["comparisons"]] == [True] * 3
+
+
+def test_selftest_fails_on_a_faulty_fast_path(llava, cli, broken_fast_path):
+    outcome = cli("selftest", "--model", llava, "--dtype", "float32")
+    assert outcome.status == 1
+    assert "--plain" in outcome.err
+
+
+def test_more_labels_than_one_tree_holds(llava):
+    labels = tuple(
+        f"{a} {b} {n}" for a in ("cat", "car") for b in ("wheel", "keyboard", "x") for n in range(100, 400, 17)
+    )
+    questions = [Question("What?", "It is a", (*labels, "cat", "cat wheel"))]
+    fast, plain = (opened(llava, plain=p).score_labels(IMAGES[:2], questions) for p in (False, True))
+    np.testing.assert_allclose([row[0].logp for row in fast], [row[0].logp for row in plain], atol=1e-3)
+
+
+def test_a_label_that_starts_another_has_to_end(llava):
+    observer = opened(llava)
+    (alone,), (beside,) = (
+        observer.score_labels(IMAGES[:1], [Question("What?", "It is a", labels)])[0]
+        for labels in (("car", "dog"), ("car", "car wheel"))
+    )
+    assert np.logaddexp.reduce(beside.logp) < alone.logp[0]
+
+
+def test_a_sampled_reply_depends_on_its_seed_and_not_on_its_batch(llava):
+    questions = [Question("Describe it.", max_tokens=8, temperature=1.5, seed=seed) for seed in (0, 1)]
+    together = opened(llava).generate(IMAGES, questions)
+    plain = opened(llava, plain=True)
+    assert together == [plain.generate([image], questions)[0] for image in IMAGES]
+    assert any(first != second for first, second in together)
+
+
+@pytest.mark.parametrize(("family", "token"), [("gemma3", "<bos>"), ("llava", "<s>"), ("paligemma", "<bos>")])
+def test_there_is_exactly_one_start_token(tmp_path, family, token):
+    observer = opened(build(family, tmp_path), plain=True)
+    seen = []
+    observer.model.register_forward_pre_hook(lambda _, __, kw: seen.append(kw["input_ids"]), with_kwargs=True)
+    letters(observer, IMAGES[:1], QUESTIONS[:1])
+    assert seen[0][0].tolist().count(observer.chat.tokenizer.convert_tokens_to_ids(token)) == 1
+
+
+@pytest.mark.parametrize("has_switch", [True, False])
+def test_thinking_is_switched_off(tmp_path, has_switch):
+    template = build("qwen3.5", tmp_path) / "chat_template.jinja"
+    if not has_switch:
+        template.write_text(template.read_text().replace("enable_thinking", "no_such_switch"))
+    rendered = open_observer(str(tmp_path), ModelOptions()).render(QUESTIONS[0])
+    assert rendered.endswith("assistant\n<think>\n\n</think>\n\n")
+
+
+@pytest.mark.parametrize("mask", ["none", "causal", "boolean", "added"])
+def test_the_cpu_attention_is_attention(mask):
+    torch.manual_seed(0)
+    query, key, value = torch.randn(2, 6, 700, 16), torch.randn(2, 2, 700, 16), torch.randn(2, 2, 700, 16)
+    allowed = torch.rand(2, 1, 700, 700) > 0.5
+    masks = {"boolean": allowed, "added": torch.where(allowed, 0, -1e4)}
+    options = {"attn_mask": masks.get(mask), "is_causal": mask == "causal", "scale": 0.3, "enable_gqa": True}
+    expected = torch.nn.functional.scaled_dot_product_attention(query, key, value, **options)
+    found = kernels._attention(query.bfloat16(), key.bfloat16(), value.bfloat16(), **options)
+    torch.testing.assert_close(found.float(), expected, atol=0.04, rtol=0.02)
+
+
+def test_a_loaded_model_gives_the_same_and_is_left_as_it_was(llava, tmp_path):
+    stimuli = write_set(tmp_path / "set")
+    model = AutoModelForImageTextToText.from_pretrained(llava)
+    attributes = set(vars(model.model))
+    loaded = vlmbias.measure((model, AutoProcessor.from_pretrained(llava)), stimuli, limit=4, out=tmp_path / "a")
+    by_path = vlmbias.measure(llava, stimuli, limit=4, out=tmp_path / "b", dtype="float32", device_map="auto")
+    np.testing.assert_allclose(loaded.blocks[0].logp, by_path.blocks[0].logp, atol=1e-3)
+    assert set(vars(model.model)) == attributes
+
+
+def test_a_resumed_run_keeps_its_dtype(llava, cli, tmp_path):
+    command = "measure", "--model", llava, "--stimuli", write_set(tmp_path / "set"), "--out", "run", "--json"
+    assert cli(*command, "--limit", 2, "--dtype", "float16").status == 0
+    assert cli(*command, "--limit", 4).json["results"][0]["n"] == 4
+    assert json.loads((tmp_path / "run" / "run.json").read_text())["observer"]["dtype"] == "float16"
+    assert "dtype float16, not float32" in cli(*command, "--dtype", "float32").err
+
+
+def without_a_weight(folder):
+    weights = load_file(folder / "model.safetensors")
+    weights.pop(next(name for name in weights if "down_proj" in name))
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+
+
+def with_own_code(folder):
+    config = {"model_type": "home_made", "auto_map": {"AutoModelForImageTextToText": "code.Model"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "code.py").write_text("raise SystemExit('this code must not run')")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "flags", "message"),
+    [
+        (shutil.rmtree, (), "no model folder"),
+        (lambda f: (f / "config.json").write_text('{"model_type": "llama"}'), (), "text-only"),
+        (lambda f: (f / "config.json").write_text("{"), (), "damaged"),
+        (lambda f: (f / "model.safetensors").write_bytes(b"cut"), (), "Cannot load"),
+        (without_a_weight, (), "left random"),
+        (with_own_code, (), "--trust-remote-code"),
+        (str, ("--prompt", "What is <image> here?"), "holds <image>"),
+        (str, ("--quantize", "3bit"), "Unknown quantization"),
+        (str, ("--device", "abacus"), "cannot be used"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_no_folder(llava, cli, tmp_path, spoil, flags, message):
+    folder = shutil.copytree(llava, tmp_path / "model")
+    spoil(folder)
+    outcome = cli("measure", "--model", folder, "--stimuli", write_set(tmp_path / "set"), *flags)
+    assert (outcome.status, outcome.out) == (2, "")
+    assert message in outcome.err.splitlines()[-1]
+    assert not (tmp_path / "runs").exists()

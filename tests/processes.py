@@ -1,0 +1,29 @@
+"""The command line in a process of its own, for tests that stop it."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def start(*arguments, **variables):
+    return subprocess.Popen(
+        [sys.executable, "-m", "vlmbias", *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def parts(folder):
+    return sorted((folder / "trials").glob("*.parquet"))
+
+
+def wait_for_parts(process, folder, count):
+    while len(parts(folder)) < count:
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.005)

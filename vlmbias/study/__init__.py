@@ -1,0 +1,5 @@
+"""Whole studies: models x stimuli x prompts x readouts from one file."""
+
+from vlmbias.study.running import Outcome, StudyResult, run_study
+
+__all__ = ["Outcome", "StudyResult", "run_study"]
