@@ -1,24 +1,17 @@
-"""How observers answer: whose errors agree, what is taken for what, and how sure they are."""
+"""How observers answer: whose errors agree, and how sure they are."""
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 
 from vlmbias.analysis import consistency_among, error_consistency
-from vlmbias.analysis.hits import cue_codes, is_conflict, label_codes
 from vlmbias.analysis.result import Distribution
 from vlmbias.report.rows import Row
-from vlmbias.report.style import GREY, WIDTH, Look, legend, new_figure, percent_axis, percents, short
-from vlmbias.trials import Block
+from vlmbias.report.style import GREY, WIDTH, Look, legend, new_figure, percent_axis, percents, shades, short
 
-MOST_LABELS = 40
-"""That fit along an axis."""
 FEWEST_IN_BIN = 10
 _MOST_NUMBERED = 24
 
@@ -36,59 +29,26 @@ def kappas(rows: Sequence[Row]) -> np.ndarray:
 
 def consistency_figure(rows: Sequence[Row], table: np.ndarray) -> Figure:
     """The heat map. Its columns go by number, so that long names are written only once."""
-    names = [f"{short(row.label, 44)}  {number}" for number, row in enumerate(rows, 1)]
+    names = [f"{short(row.label, 44)} [{number}]" for number, row in enumerate(rows, 1)]
     side, margin = min(0.48 * len(rows), max(4.2, 0.24 * len(rows)), 6.5), 0.068 * max(map(len, names))
     figure = new_figure(max(side, 1.4) + 0.4, side + margin + 1.0)
     axes = figure.subplots()
     lowest = -1.0 if np.nanmin(table) < -0.1 else 0.0
-    colours = colormaps["PuOr" if lowest else "Blues"]
-    mesh = _cells(axes, table, cmap=colours, vmin=lowest, vmax=1, edgecolors="white", linewidth=0.5)
+    colours = shades("PuOr" if lowest else "Blues")
+    edges = np.arange(len(rows) + 1) - 0.5
+    mesh = axes.pcolormesh(edges, edges, table, cmap=colours, vmin=lowest, vmax=1, edgecolors="white", linewidth=0.5)
+    axes.invert_yaxis()
+    axes.tick_params(length=0)
     for i, j in np.argwhere(np.isfinite(table)) if len(rows) <= _MOST_NUMBERED else ():
         text = f"{round(table[i, j], 2) + 0.0:.2f}".replace("-", "−")
         text, size = (text, 8) if side / len(rows) > 0.36 else (text.replace("0.", "."), 6)
         ink = "white" if abs(table[i, j]) > 0.6 else "black"
         axes.text(j, i, text, ha="center", va="center", color=ink, fontsize=size, in_layout=False)
     axes.set_yticks(range(len(rows)), names)
-    axes.set_xticks(range(len(rows)), [str(number) for number in range(1, len(rows) + 1)])
+    axes.set_xticks(range(len(rows)), [f"[{number}]" for number in range(1, len(rows) + 1)], fontsize=7)
     axes.spines[:].set_visible(False)
     bar = figure.colorbar(mesh, ax=axes, label="error consistency (κ)", aspect=7 * max(side, 1.4))
     bar.outline.set_visible(False)
-    return figure
-
-
-def confusions(block: Block) -> np.ndarray:
-    """Each label's share of answers to conflicts, as cues x true labels x answers, with invalid answers last.
-
-    A stimulus counts once, however many answers it has. A label that no stimulus has is NaN.
-    """
-    kept, size = is_conflict(block), len(block.labels)
-    ids = block.trials["id"][kept]
-    weights = 1 / ids.groupby(ids).transform("size").to_numpy(dtype=float)
-    counts = np.zeros((len(block.cues), size, size + 1))
-    for cue, truth in enumerate(cue_codes(block)[kept].T):
-        np.add.at(counts[cue], (truth, label_codes(block, "pred_label")[kept]), weights)
-    totals = counts.sum(axis=2, keepdims=True)
-    return np.asarray(np.divide(counts, totals, out=np.full_like(counts, np.nan), where=totals > 0))
-
-
-def confusion_figure(row: Row) -> Figure:
-    """A matrix for each cue."""
-    block, shares = row.counted, 100 * confusions(row.counted)
-    labels = [short(label, 16) for label in block.labels]
-    answers = [*labels, "(invalid)"] if row.result.invalid else labels
-    is_labelled = len(labels) <= MOST_LABELS
-    side = min(max(0.15 * len(labels), 1.6), 4.4)
-    margin = 0.3 + 0.062 * max(map(len, answers)) * is_labelled
-    figure = new_figure(side + margin + 0.3, max(len(block.cues) * (side + margin) + 0.85, 4.2))
-    figure.suptitle(short(row.label, int(13 * figure.get_figwidth())), fontsize=8.5)
-    panels = figure.subplots(1, len(block.cues), squeeze=False)[0]
-    for axes, cue, table in zip(panels, block.cues, shares, strict=True):
-        mesh = _cells(axes, table[:, : len(answers)], cmap="Blues", vmin=0, vmax=100, rasterized=not is_labelled)
-        axes.set_yticks(range(len(labels) * is_labelled), labels * is_labelled, fontsize=7)
-        axes.set_xticks(range(len(answers) * is_labelled), answers * is_labelled, fontsize=7, rotation=90)
-        axes.set(xlabel="answer", ylabel=short(cue, 30))
-        axes.spines[:].set(visible=True, color=GREY)
-    figure.colorbar(mesh, ax=list(panels), label="share of the row (%)", aspect=25).outline.set_visible(False)
     return figure
 
 
@@ -103,11 +63,10 @@ def confidence_figure(rows: Sequence[Row], looks: Mapping[Row, Look]) -> Figure:
         axes = figure.add_subplot(grid[level, place])
         for row, confidence in sure.items():
             _draw_distribution(axes, getattr(confidence, kind)[cue], looks[row])
-        which = f"the {short(cue, 14)} label" if len(cues) > 1 else "the true label"
-        axes.set_title(f"In {which}, always" if kind == "in_cue" else f"When {which} is chosen", fontsize=8)
+        which = short(cue, 12) if len(cues) > 1 else "true label"
+        axes.set_title(f"{which}, {'all trials' if kind == 'in_cue' else 'when chosen'}", fontsize=8)
         percent_axis(axes, "x", "confidence (%)")
-        axes.set_ylim(-3, 103)
-        axes.set_ylabel("" if place else "share of trials (%)")
+        percent_axis(axes, "y", "" if place else "share of trials (%)")
     axes = figure.add_subplot(grid[:, -1])
     axes.plot([0, 100], [0, 100], color=GREY, linestyle=":", linewidth=0.8)
     handles = []
@@ -115,7 +74,7 @@ def confidence_figure(rows: Sequence[Row], looks: Mapping[Row, Look]) -> Figure:
         bins = [each for each in confidence.reliability if each.trials >= FEWEST_IN_BIN]
         points = percents([each.confidence for each in bins]), percents([each.accuracy for each in bins])
         handles += axes.plot(*points, **looks[row], markersize=3.5)
-    axes.set_title("Calibration", fontsize=8)
+    axes.set_title("calibration", fontsize=8)
     axes.set_box_aspect(1)
     percent_axis(axes, "x", "confidence in the answer (%)")
     percent_axis(axes, "y", "accuracy (%)")
@@ -128,11 +87,3 @@ def _draw_distribution(axes: Axes, distribution: Distribution | None, look: Look
         counts = np.array(distribution.counts)
         middles = 100 * (np.arange(len(counts)) + 0.5) / len(counts)
         axes.plot(middles, 100 * counts / counts.sum(), **look, markersize=3)
-
-
-def _cells(axes: Axes, table: np.ndarray, **style: Any) -> QuadMesh:
-    """A matrix as vector cells, which PDF viewers don't blur as they do a small image."""
-    mesh = axes.pcolormesh(*(np.arange(size + 1) - 0.5 for size in table.shape[::-1]), table, **style)
-    axes.invert_yaxis()
-    axes.tick_params(length=0)
-    return mesh

@@ -50,11 +50,11 @@ def _gallery(chapter: Chapter, ids: list[str], total: int, thumbnails: Thumbnail
     }
     notes = []
     if len(ids) < total:
-        notes.append(f"The gallery holds a random {len(ids):,} of the {total:,} stimuli. --gallery sets how many.")
+        notes.append(f"The gallery holds a random {len(ids):,} of the {total:,} stimuli. `--gallery` sets how many.")
     if lost := len(ids) - len(images):
         notes.append(
             f"{lost:,} of the {len(ids):,} images of {chapter.name} were not found, or are not the files that the "
-            "observers saw, so the gallery does without them. --stimuli says where they are."
+            "observers saw, so the gallery does without them. `--stimuli` says where they are."
         )
     if images and "digest" not in chapter.stimuli and not chapter.known:
         notes.append("Logs don't record their images, so the gallery's were found by name alone.")
@@ -80,8 +80,8 @@ def _answers(row: Row, ids: Sequence[str], codes: dict[str, int]) -> list[Any]:
             continue
         _, confidence, response = own[0]
         is_sure = has_confidence and len(own) == 1 and isinstance(confidence, float) and 0 <= confidence <= 1
-        answer = [Counter(codes.get(label, -1) for label, *_ in own).most_common(), None]
-        answer[1] = round(100 * confidence) if is_sure else None
+        counts = Counter(codes.get(label, -1) for label, *_ in own).most_common()
+        answer: list[Any] = [counts, round(100 * confidence) if is_sure else None]
         if has_text and isinstance(response, str):
             answer.append(printable(response[:_LONGEST_RESPONSE]) + "…" * (len(response) > _LONGEST_RESPONSE))
         answers.append(answer)

@@ -9,6 +9,7 @@ from typing import Any
 from vlmbias.errors import InputError
 from vlmbias.probes import ProbeResults, probe_results
 from vlmbias.probes.recipes import RECIPES
+from vlmbias.prompts import NEUTRAL
 from vlmbias.report.grouping import group_by_stimuli, join
 from vlmbias.report.rows import Chapter, Row
 from vlmbias.runs.folder import RunFolder
@@ -39,7 +40,7 @@ def gather(sources: Any, names: Sequence[str], *, reparse: bool, calibrate: bool
         for row in own:
             if (identity := _identity(spec, row)) not in held:
                 held.add(identity)
-                row.block = replace(row.block, model=name or row.block.model)
+                row.block, row.name = replace(row.block, model=name or row.block.model), name or ""
                 rows.append(row)
     if not names:
         _shorten_models(rows)
@@ -136,13 +137,17 @@ def _add_cached_people(chapter: Chapter) -> None:
 
 
 def _name_rows(rows: Sequence[Row]) -> None:
+    """A row that has a name already got it from the user, and keeps it if it tells the row apart."""
     blocks = [row.block for row in rows]
     names = row_names(blocks)
     # With one observer `row_names` gives the conditions alone, and a figure has no heading to name the model.
     if len({(block.source, block.model) for block in blocks}) == 1:
         observer = blocks[0].model or blocks[0].source
-        alone = len(blocks) == 1 and blocks[0].perturbation is None
-        names = [observer] if alone else [f"{observer} {name}" for name in names]
+        is_lone_log = len(blocks) == 1 and blocks[0].prompt is None
+        names = [observer] if is_lone_log else [f"{observer} {name}" for name in names]
+    counts = Counter(block.model for block in blocks)
     for row, name in zip(rows, names, strict=True):
+        if row.block.model and counts[row.block.model] == 1 and (row.name or row.block.condition == NEUTRAL):
+            name = row.block.model
         shows_perturbation = row.block.perturbation is None or row.block.perturbation in name
         row.name = name if shows_perturbation else f"{name} {row.block.perturbation}"

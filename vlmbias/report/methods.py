@@ -16,6 +16,7 @@ _READOUTS = {
     "zero-shot": "The answer was the label whose text embedding had the highest cosine with the image's embedding",
     "classifier": "The answer was the label whose ImageNet classes had the highest mean probability",
 }
+_ENSEMBLES = {"@imagenet": "the ensemble of OpenAI's ImageNet templates"}
 # Digests, which tell a reader nothing, and an endpoint's address, which is often private.
 _UNSAID = ("chat_template", "processor", "address", "imagenet", "answer_prefix")
 
@@ -31,7 +32,7 @@ class Methods:
 def methods(chapter: Chapter) -> list[Methods]:
     by_run = defaultdict(list)
     for row in [*chapter.rows, *chapter.probed]:
-        if row.condition:
+        if row.condition and not row.block.trials.empty:
             by_run[row.block.source].append(row)
     models = [rows[0].block.model for rows in by_run.values()]
     return [
@@ -62,7 +63,7 @@ def _of_run(name: str, rows: Sequence[Row]) -> Methods:
 
 def _subject(run: RunRecord) -> str:
     stimuli = run.stimuli
-    cues = f"a label for each of {_listed(stimuli.cues)}" if len(stimuli.cues) > 1 else "one label"
+    cues = f"a label for each cue ({', '.join(stimuli.cues)})" if len(stimuli.cues) > 1 else "one label"
     origin = "; ".join(filter(None, [stimuli.citation and stimuli.citation.rstrip("."), stimuli.source]))
     return (
         f"We tested {run.observer.model} ({_observer(run.observer)}) on the stimulus set {stimuli.name}"
@@ -93,7 +94,7 @@ def _settings(settings: dict[str, Any]) -> list[str]:
 
 
 def _sample(rows: Sequence[Row], count: int) -> str:
-    """The planned stimuli, unless the trials at hand are not those: then the paragraph must not claim them."""
+    """Counted from the trials, since run.json holds only what was planned."""
     sizes = sorted({row.block.trials["id"].nunique() for row in rows})
     unfinished = " The run is unfinished." * any(row.block.missing for row in rows)
     if sizes == [count]:
@@ -117,14 +118,14 @@ def _prompts(conditions: Sequence[ConditionRecord]) -> str:
     described = dict.fromkeys(filter(None, (_wording(condition.wording) for condition in conditions)))
     if not described:
         return ""
-    return f"The prompt{'s were' if len(described) > 1 else ' was'} {'; '.join(described)}."
+    noun = "text template" if conditions[0].wording.get("templates") else "prompt"
+    return f"The {noun}{'s were' if len(described) > 1 else ' was'} {'; '.join(described)}."
 
 
 def _wording(wording: dict[str, Any]) -> str:
     if templates := wording.get("templates"):
-        if len(templates) == 1:
-            return f"the template {_quoted(templates[0])}"
-        return f"an ensemble of {len(templates)} templates, such as {_quoted(templates[0])}"
+        named = [_ENSEMBLES.get(template) or _quoted(template) for template in templates]
+        return named[0] if len(named) == 1 else f"an ensemble of {len(named)}, starting with {named[0]}"
     parts = [
         wording.get("instruction") and _quoted(wording["instruction"]),
         wording.get("opening") and f"with the reply opened by {_quoted(wording['opening'])}",

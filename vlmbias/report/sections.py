@@ -9,13 +9,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from vlmbias.report import answer_figures, bias_figures, result_tables, steering_front
+from vlmbias.report.confusion import confusion_figure
 from vlmbias.report.exhibits import Exhibit, Section, merged_warnings
 from vlmbias.report.gallery import Gallery
 from vlmbias.report.methods import methods
-from vlmbias.report.perturbation_curves import sweep_figure, sweeps
+from vlmbias.report.perturbation_curves import Series, sweep_figure, sweeps
 from vlmbias.report.probe_figures import probe_figures
 from vlmbias.report.rows import Chapter
-from vlmbias.report.style import COLOURS, looks
+from vlmbias.report.style import COLOURS, MOST_LABELS, looks
 from vlmbias.scoring import Published, published
 
 T = TypeVar("T")
@@ -91,12 +92,12 @@ def _classes(chapter: Chapter) -> Section | None:
     caption = f"The {what} in each class. Vertical lines mark the figure over all classes, and bars its 95% interval."
     caption += " A class with no hits has no mark." * (len(chapter.cues) > 1)
     exhibits, notes = [], []
-    if len({label for row in rows for label in row.result.classes}) <= answer_figures.MOST_LABELS:
+    if len({label for row in rows for label in row.result.classes}) <= MOST_LABELS:
         for batch in _batches(models) or [[]]:
             draw = partial(bias_figures.class_figure, [*batch, *people], marks)
             exhibits.append(Exhibit(f"{kind}-by-class", caption, draw))
     else:
-        notes.append(f"With more than {answer_figures.MOST_LABELS} classes there is a table, and no plot.")
+        notes.append(f"With more than {MOST_LABELS} classes there is a table, and no plot.")
     table = result_tables.class_table(rows)
     exhibits.append(Exhibit(f"{kind}-by-class", f"The {what} in each class, in percent", table=table, folded=True))
     return Section(f"{kind.capitalize()} by class", exhibits, notes=notes)
@@ -145,11 +146,11 @@ def _consistency(chapter: Chapter) -> Section | None:
 
 
 def _confusion(chapter: Chapter) -> Section:
-    caption = "Where the answers to each class went. A dark column is a label that the observer favours."
+    caption = "Where the answers to each class went. A dark column is a favourite label, and a grey row has no stimuli."
     return Section(
         "Confusion",
         [
-            Exhibit(f"confusion-{row.name}", caption, partial(answer_figures.confusion_figure, row), choice=row.name)
+            Exhibit(f"confusion-{row.name}", caption, partial(confusion_figure, row), choice=row.name)
             for row in chapter.plotted
         ],
     )
@@ -170,15 +171,18 @@ def _confidence(chapter: Chapter) -> Section | None:
         for batch in _batches(rows)
     ]
     table = result_tables.confidence_table(rows)
-    return Section("Confidence", [*exhibits, Exhibit("confidence", "Means over the valid trials.", table=table)])
+    return Section("Confidence", [*exhibits, Exhibit("confidence", "Means over valid trials.", table=table)])
 
 
 def _perturbations(chapter: Chapter) -> Section:
-    caption = "Bars are 95% intervals. A dashed line is the figure without the perturbation, on the same stimuli."
+    def caption(batch: Sequence[Series]) -> str:
+        dashed = " A dashed line is the figure without the perturbation, on the same stimuli."
+        return "Bars are 95% intervals." + dashed * any(series.clean for series in batch)
+
     return Section(
         "Perturbations",
         [
-            Exhibit(f"perturbation-{kind}", caption, partial(sweep_figure, kind, batch))
+            Exhibit(f"perturbation-{kind}", caption(batch), partial(sweep_figure, kind, batch))
             for kind, series in sweeps(chapter.rows).items()
             for batch in _batches(series)
         ],
@@ -231,7 +235,7 @@ def _steering(chapter: Chapter) -> Section | None:
             listed = f"The dial of {name} on the search half, toward “{guidance.toward}”, away from “{guidance.away}”."
         exhibits += [
             Exhibit(f"steering-{name}", caption, partial(steering_front.front_figure, observer, search)),
-            Exhibit(f"steering-{name}", listed, table=steering_front.front_table(search)),
+            Exhibit(f"steering-{name}", listed, table=steering_front.front_table(search), folded=bool(guidance)),
         ]
         warned.append((name, search.warnings))
         if search.proof:

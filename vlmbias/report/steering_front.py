@@ -50,10 +50,11 @@ def front_figure(observer: str, search: Search) -> Figure:
     if guidance := search.guidance:
         marks = [f"{point.strength:g}" * (point.strength % 1 == 0) for point in guidance.dial]
         chosen = [point for point in guidance.dial if point.strength == guidance.strength and search.winner]
-    for mark, x, y in zip(marks, *points(members), strict=True):
-        if mark:
-            axes.plot(x, y, ".", color=COLOURS[0], markersize=4)
-            axes.annotate(mark, (x, y), (5, 5), textcoords="offset points", color=COLOURS[0])
+    # Where strengths give the same answers, the weakest names the spot.
+    spots = sorted((m for m in zip(marks, *points(members), strict=True) if m[0]), key=lambda m: -abs(float(m[0])))
+    for spot, mark in {(x, y): mark for mark, x, y in spots}.items():
+        axes.plot(*spot, ".", color=COLOURS[0], markersize=4)
+        axes.annotate(mark.replace("-", "−"), spot, (5, 5), textcoords="offset points", color=COLOURS[0])
     if chosen:
         ring = {"markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.2}
         keys["winner, search half"] = axes.plot(*points(chosen), "o", color=COLOURS[1], **ring)[0]

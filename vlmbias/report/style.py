@@ -11,6 +11,7 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
@@ -22,6 +23,8 @@ FIGURE_FORMATS = ("pdf", "svg", "png")
 WIDTH = 6.9
 """Inches: both columns of a page."""
 DPI = 300
+MOST_LABELS = 40
+"""That fit along an axis."""
 GREY, PALE = "#666666", "#e6e6e6"
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 """Okabe and Ito's. Markers differ too, and their number shares no factor with this one, so pairs don't repeat."""
@@ -97,6 +100,11 @@ def short(text: str, most: int) -> str:
 
 def new_figure(height: float, width: float = WIDTH) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
+
+
+def shades(name: str) -> Colormap:
+    """A colour map in few enough steps that matplotlib keeps its colour bar as vectors."""
+    return matplotlib.colormaps[name].resampled(41)
 
 
 def look(place: int) -> Look:

@@ -5,8 +5,11 @@ import io
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+
+from PIL import Image
 
 from vlmbias.downloads import tree_digest
 from vlmbias.errors import InputError
@@ -28,7 +31,7 @@ class Thumbnails:
     def __init__(self, stimuli: Sequence[str | Path] = ()) -> None:
         """`stimuli` are where to look before the places that the runs recorded."""
         self.addresses: list[str] = []
-        self._places: dict[str, int | None] = {}
+        self._places: dict[str, int] = {}
         self._given: list[Path] = []
         for spec in stimuli:
             if not (roots := list(_roots(str(spec)))):
@@ -43,11 +46,14 @@ class Thumbnails:
         found: dict[str, int] = {}
         for root in self._folders(chapter):
             missing = [id for id in ids if id not in found]
-            for id, path, digest in _images(chapter, root, missing):
-                if digest not in self._places:
-                    self._places[digest] = self._add(path)
-                if (place := self._places[digest]) is not None:
-                    found[id] = place
+            files = list(_images(chapter, root, missing))
+            new = {digest: path for _, path, digest in files if digest not in self._places}
+            with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+                for digest, address in zip(new, pool.map(_thumbnail, new.values()), strict=True):
+                    if address:
+                        self._places[digest] = len(self.addresses)
+                        self.addresses.append(address)
+            found |= {id: self._places[digest] for id, _, digest in files if digest in self._places}
             if len(found) == len(ids):
                 break
         return found
@@ -59,16 +65,16 @@ class Thumbnails:
             with suppress(InputError, OSError):  # what lies there now may be anything
                 yield from _roots(spec)
 
-    def _add(self, path: Path) -> int | None:
-        try:
-            image = read_image(path)
-        except UnreadableImage:
-            return None
-        image.thumbnail((SIDE, SIDE))
-        content = io.BytesIO()
-        image.save(content, "JPEG", quality=72, optimize=True)
-        self.addresses.append(f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}")
-        return len(self.addresses) - 1
+
+def _thumbnail(path: Path) -> str | None:
+    try:
+        image = read_image(path)
+    except UnreadableImage:
+        return None
+    image.thumbnail((SIDE, SIDE), Image.Resampling.HAMMING)
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=72, optimize=True)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def _roots(spec: str, depth: int = 0) -> Iterator[Path]:

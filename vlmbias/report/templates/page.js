@@ -83,7 +83,7 @@ function setUpGallery(root) {
   function answer(observer, place) {
     const [counts, confidence, response] = observers[observer].answers[place];
     const isSeveral = counts.length > 1 || counts[0][1] > 1;
-    const words = counts.map(([label, count]) => `${labels[label] ?? "invalid"}${isSeveral ? ` ×${count}` : ""}`);
+    const words = counts.map(([label, count]) => `${labels[label] ?? "invalid"}${isSeveral ? `\u00a0×${count}` : ""}`);
     const kind = outcomeOf(stimuli[place], counts[0][0]);
     const facts = [!isSeveral && kind !== INVALID && outcomes[kind], confidence !== null && `${confidence}%`];
     const shown = element("div", "answer", element("strong", "", words.join(", ")));
