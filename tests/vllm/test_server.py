@@ -1,0 +1,59 @@
+"""`vllm serve` as an endpoint, against plain transformers."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.vllm.reference import MODEL
+
+pytestmark = pytest.mark.vllm
+
+
+@pytest.fixture
+def measure(cli, base_url, stimuli, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key-of-the-test")
+
+    def call(*arguments, model=MODEL):
+        common = ("--model", f"openai:{model}", "--base-url", base_url, "--stimuli", stimuli, "--out", "run", "--json")
+        return cli("measure", *common, *arguments)
+
+    return call
+
+
+def test_exact_letters(measure, cli, reference, images):
+    [result] = measure().json["results"]
+    assert (result["readout"], result["n"], result["invalid"]) == ("letter", 3, 0)
+    record = json.loads(Path("run/run.json").read_text())
+    assert record["observer"]["preprocessing"]["logprobs"] == "exact"
+    [prompt] = record["conditions"][0]["rendered"]
+    trials = pd.read_csv(io.StringIO(cli("export", "run").out)).sort_values("id")
+    for image, (_, trial) in zip(images, trials.iterrows(), strict=True):
+        lead_in = " Answer:" if "Answer:" in trial["response"] else ""
+        got = trial[["logp_circle", "logp_square", "logp_triangle"]].to_numpy(float)
+        np.testing.assert_allclose(got, reference.letters(image, prompt, lead_in, "ABC"), atol=1e-3)
+
+
+def test_text_and_caption(measure):
+    [text] = measure("--readout", "text").json["results"]
+    embedder = ("--embedder", "sentence-transformers/all-MiniLM-L6-v2")
+    [caption] = measure("--readout", "caption", "--max-tokens", 12, *embedder).json["results"]
+    for result in (text, caption):
+        assert (result["n"], result["invalid"], result["complete"]) == (3, 0, True)
+        assert result["hits"]["shape"] >= 2
+
+
+def test_a_wrong_model_or_key(measure, monkeypatch):
+    refused = measure(model="another")
+    assert refused.status == 2 and "does not serve another" in refused.err
+    monkeypatch.setenv("OPENAI_API_KEY", "some-other-key")
+    refused = measure(model="another")
+    assert refused.status == 2 and "refuses the key" in refused.err
+
+
+def test_a_prompt_that_is_too_long(measure):
+    failed = measure("--prompt", "Say a word. " * 200)
+    assert failed.status == 1 and "HTTP 400" in failed.err and "512" in failed.err
