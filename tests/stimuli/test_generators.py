@@ -110,6 +110,14 @@ def test_hybrids_of_real_photos_cover_every_pair_once(cli, data, tmp_path):
     assert len({s.sources["low"] for s in found.stimuli}) == 240
 
 
+def test_enlarging_photos_is_pointed_out(cli, tmp_path):
+    for label in ("fox", "owl"):
+        save(tmp_path / f"photos/{label}/1.png", np.zeros((64, 80)))
+    make = ("stimuli", "make", "frequency", "--from", "photos")
+    assert "--pixels 56 would avoid" in cli(*make, "--out", "large", "--pixels", 57).err
+    assert cli(*make, "--out", "small", "--pixels", 56).err == ""
+
+
 def test_frequency_refuses_what_makes_no_conflict(tmp_path):
     photos = write_images(tmp_path / "photos", "fox/1.png", "owl/1.png")
     for cutoff in (0, 0.001, 1, 30, float("nan")):

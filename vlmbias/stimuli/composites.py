@@ -1,5 +1,6 @@
 """Conflicts made from a user's own images: frequency hybrids, and silhouettes filled with textures."""
 
+import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -10,12 +11,14 @@ from PIL import Image, ImageOps
 from vlmbias.errors import InputError
 from vlmbias.stimuli import filters
 from vlmbias.stimuli.cards import STANDARD, known_card
-from vlmbias.stimuli.images import centre_crop, read_image, read_layers, to_array, to_image
+from vlmbias.stimuli.images import CROP_SHARE, centre_crop, read_image, read_layers, to_array, to_image
 from vlmbias.stimuli.listing import spelling_key
 from vlmbias.stimuli.loading import load_stimuli
 from vlmbias.stimuli.making import check_options, pair_sources, refuse_filled, write_set
 from vlmbias.stimuli.sets import Stimulus, StimulusSet
 from vlmbias.stimuli.shapes import rgb
+
+logger = logging.getLogger(__name__)
 
 Figure = Literal["auto", "dark", "light"]
 
@@ -37,9 +40,12 @@ def make_frequency(
         )
     refuse_filled(Path(out))
     sources = _one_cue(photos, out)
+    short_sides = set()
 
     def hybrid(low: Stimulus, high: Stimulus) -> Image.Image:
-        coarse, fine = (to_array(centre_crop(read_image(s.path).convert("L"), pixels)) for s in (low, high))
+        greys = [read_image(photo.path).convert("L") for photo in (low, high)]
+        short_sides.update(min(grey.size) for grey in greys)
+        coarse, fine = (to_array(centre_crop(grey, pixels)) for grey in greys)
         return to_image(filters.low_pass(coarse, cutoff) + filters.high_pass(fine, cutoff))
 
     known = known_card("frequency-cue-conflict")
@@ -48,7 +54,14 @@ def make_frequency(
         "cues": known.cues,
         "phrases": known.phrases,
     }
-    return _compose(Path(out), card, (sources, sources), hybrid, count, seed, ".jpg", cutoff=cutoff)
+    made = _compose(Path(out), card, (sources, sources), hybrid, count, seed, ".jpg", cutoff=cutoff)
+    if min(short_sides) * CROP_SHARE < pixels:
+        logger.warning(
+            "Photos as small as %d px were enlarged, which weakens their high band. --pixels %d would avoid that.",
+            min(short_sides),
+            min(short_sides) * CROP_SHARE,
+        )
+    return made
 
 
 def make_silhouette_texture(

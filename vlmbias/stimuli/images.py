@@ -9,6 +9,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from vlmbias.errors import InputError, first_line
 
 MAX_PIXELS = 80_000_000
+CROP_SHARE = 224 / 256
 
 _FORMATS = {
     "PNG": (".png",),
@@ -99,7 +100,7 @@ def to_image(pixels: np.ndarray) -> Image.Image:
 
 def centre_crop(image: Image.Image, size: int = 224) -> Image.Image:
     """ImageNet's framing: the short side resized to 256/224 of `size`, and then the centre square."""
-    scale = size * 256 / 224 / min(image.size)
+    scale = size / CROP_SHARE / min(image.size)
     width, height = round(image.width * scale), round(image.height * scale)
     left, top = (width - size) // 2, (height - size) // 2
     return image.resize((width, height), Image.Resampling.BILINEAR).crop((left, top, left + size, top + size))
