@@ -59,8 +59,10 @@ def _spectrum(stimuli: StimulusSet, name: str, limit: int | None, seed: int) -> 
         own = _power(image).ravel()
         total += own
         logged += np.log1p(own)
-    summed, density = (np.bincount(rings, values)[frequencies] for values in (total, logged))
-    power = summed / np.bincount(rings)[frequencies] / len(sample) / SIZE**4
+    summed, logs, counts = (np.bincount(rings, values)[frequencies] for values in (total, logged, None))
+    power = summed / counts / len(sample) / SIZE**4
+    # A ring's mean times its radius. The count of its pixels jumps about, which would give every curve the same teeth.
+    density = logs / counts * frequencies
     if summed.sum() < 1e-9:
         raise InputError(f"Every image of {name} is one flat colour, so it has no spectrum.")
     # Weighted so that each octave counts alike, although the last holds half of the rings.
