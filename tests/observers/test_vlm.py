@@ -13,10 +13,11 @@ import vlmbias
 from tests.processes import start
 from tests.simulated import write_set
 from tests.tiny_models import build, picture
+from vlmbias.observers import kernels
 from vlmbias.observers.feature_cache import FeatureCache
 from vlmbias.observers.opening import open_observer
 from vlmbias.observers.protocols import Question
-from vlmbias.observers.vlm import kernels, prefix
+from vlmbias.observers.vlm import prefix
 from vlmbias.options import ModelOptions
 
 IMAGES = [picture(seed, (64, 64)) for seed in range(3)]

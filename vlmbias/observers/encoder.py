@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from vlmbias.errors import InputError
 from vlmbias.files import content_key
 from vlmbias.observers.checkpoints import Checkpoint, loading
 from vlmbias.observers.devices import choose_device
+from vlmbias.observers.kernels import tuned_kernels
 from vlmbias.observers.protocols import Observer
 from vlmbias.options import ModelOptions
 from vlmbias.runs.records import ObserverRecord
@@ -79,15 +81,15 @@ class EncoderObserver(Observer):
         self.network.eval()
         try:
             # Not inference_mode: tensors that a network caches under it would break the user's later training.
-            with torch.no_grad(), self._kernels():
+            with torch.no_grad(), self._kernels:
                 yield self.network
         finally:
             for module in training:
                 module.training = True
 
+    @cached_property
     def _kernels(self) -> contextlib.AbstractContextManager[Any]:
-        is_tuned = self.device.type == "cpu" and self.dtype == torch.float32 and not self.plain and _has_onednn()
-        return _OneDnnProducts() if is_tuned else contextlib.nullcontext()
+        return contextlib.nullcontext() if self.plain else tuned_kernels(self.network)
 
     def _placed(self, tensor: Any) -> Any:
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
@@ -102,23 +104,6 @@ class EncoderObserver(Observer):
         if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
             raise InputError(f"{self.name} lacks the weights {missing[0]}, which would be random.")
         return network
-
-
-class _OneDnnProducts(torch.overrides.TorchFunctionMode):
-    """torch gives float32 products to MKL, which runs at about half of oneDNN's speed on AMD's CPUs."""
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.nn.functional.linear and not kwargs and len(args) == 3 and args[0].ndim > 1:
-            tensors = [tensor for tensor in args if tensor is not None]
-            is_ordinary = all(type(t) in (torch.Tensor, torch.nn.Parameter) for t in tensors)
-            if is_ordinary and all(t.dtype == torch.float32 and t.is_cpu and t.is_contiguous() for t in tensors):
-                return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
-        return func(*args, **kwargs or {})
-
-
-def _has_onednn() -> bool:
-    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return is_x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def hub_arguments(checkpoint: Checkpoint, options: ModelOptions) -> dict[str, Any]:

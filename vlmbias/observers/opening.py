@@ -39,7 +39,9 @@ def open_observer(model: Any, options: ModelOptions) -> Observer:
     if checkpoint.config_file == "open_clip_config.json":
         return open_observer(f"open_clip:{model}", options)
     if "pretrained_cfg" in checkpoint.config and "architecture" in checkpoint.config:
-        return open_observer(f"timm:{model}", options)
+        # open_clip's repositories also describe their image tower to timm, with no head.
+        is_tower = checkpoint.config.get("num_classes") != 1000 and _has_open_clip_config(model, options.revision)
+        return open_observer(f"{'open_clip' if is_tower else 'timm'}:{model}", options)
     return pkgutil.resolve_name(_transformers_kind(checkpoint))(checkpoint, options)
 
 
@@ -55,12 +57,19 @@ def split_prefix(model: str) -> tuple[str | None, str]:
     return prefix, name
 
 
+def _has_open_clip_config(model: str, revision: str | None) -> bool:
+    try:
+        return bool(find_checkpoint(model, revision, ("open_clip_config.json",)))
+    except InputError:
+        return False
+
+
 def _transformers_kind(checkpoint: Checkpoint) -> str:
     from transformers.models.auto import modeling_auto as auto
 
     config = checkpoint.config
     kind, own_code = config.get("model_type"), config.get("auto_map", {})
-    if any(name.endswith("ForImageClassification") for name in config.get("architectures") or ()):
+    if any("ForImageClassification" in name for name in config.get("architectures") or ()):
         return _CLASSIFIER
     if kind in auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES or "AutoModelForImageTextToText" in own_code:
         return _VLM

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
+from vlmbias.observers.kernels import tuned_kernels
 from vlmbias.observers.protocols import Question
 from vlmbias.observers.spellings import Found, Reads, Tokens
 from vlmbias.observers.vlm import plain
 from vlmbias.observers.vlm.features import Encoder
-from vlmbias.observers.vlm.kernels import tuned_kernels
 from vlmbias.observers.vlm.network import Inputs, Network
 from vlmbias.observers.vlm.prefix import Reply, SharedPrefix
 

@@ -1,4 +1,4 @@
-"""Faster matrix products and attention for bfloat16 on x86 CPUs. They replace torch's without changing the model."""
+"""Faster matrix products and attention on x86 CPUs. They replace torch's without changing the model."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -16,10 +16,9 @@ _FEWEST_QUERIES = 16
 def tuned_kernels(model: Any) -> AbstractContextManager[Any]:
     """A context in which the model runs faster, if that is known to be so here. It may be entered many times."""
     is_tuned = (
-        model.dtype == torch.bfloat16
-        and all(weight.device.type == "cpu" for weight in model.parameters())
+        all(weight.device.type == "cpu" for weight in model.parameters())
+        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
         and torch.backends.mkldnn.is_available()
-        and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
     )
     return _CpuKernels(model) if is_tuned else nullcontext()
 
@@ -27,12 +26,15 @@ def tuned_kernels(model: Any) -> AbstractContextManager[Any]:
 class _CpuKernels(TorchFunctionMode):
     def __init__(self, model: Any) -> None:
         super().__init__()
-        weights = [module.weight for module in model.modules() if type(module) is torch.nn.Linear]
+        has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+        # torch gives float32 products to MKL, which runs at about half of oneDNN's speed on AMD's CPUs.
+        dtypes = (torch.float32, torch.bfloat16) if has_bfloat16 else (torch.float32,)
+        weights = [m.weight for m in model.modules() if type(m) is torch.nn.Linear and m.weight.dtype in dtypes]
+        self._packed: dict[int, torch.Tensor | None] = dict.fromkeys(map(id, weights))
         # Packing doubles the weights' memory, since the plain path needs them as they are.
-        has_room = sum(weight.nbytes for weight in weights) < psutil.virtual_memory().total / 4
-        self._packed: dict[int, torch.Tensor | None] = dict.fromkeys(map(id, weights if has_room else ()))
+        self._has_room = sum(weight.nbytes for weight in weights) < psutil.virtual_memory().total / 8
         # With AMX, torch's fused attention uses the matrix units itself.
-        self._replaces_attention = not getattr(torch.cpu, "_is_amx_tile_supported", bool)()
+        self._replaces_attention = has_bfloat16 and not getattr(torch.cpu, "_is_amx_tile_supported", bool)()
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is functional.linear and not kwargs and id(args[1]) in self._packed:
@@ -42,12 +44,13 @@ class _CpuKernels(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
     def _linear(self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-        """oneDNN otherwise puts the weights into its blocked layout again on every call."""
-        if x.dtype != torch.bfloat16 or weight.dtype != torch.bfloat16:
+        if x.dtype != weight.dtype or x.ndim < 2:
             return functional.linear(x, weight, bias)
         if self._packed[id(weight)] is None:
-            self._packed[id(weight)] = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 256)
-        return torch.ops.mkldnn._linear_pointwise(x, self._packed[id(weight)], bias, "none", [], "")
+            # oneDNN otherwise puts the weights into its blocked layout again on every call.
+            dense = weight.detach().contiguous()
+            self._packed[id(weight)] = torch.ops.mkldnn._reorder_linear_weight(dense, 256) if self._has_room else dense
+        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed[id(weight)], bias, "none", [], "")
 
 
 def _attention(
