@@ -98,6 +98,13 @@ def test_a_namesake_of_the_real_set_gets_neither(data, llava, cache, tmp_path):
     assert STANDING not in titles(exported)
 
 
+def test_a_rescored_log_stays_with_the_log(data, tmp_path):
+    file = save_run(tmp_path, *load_sources(data / LLAVA), digest=lambda id: None) / "run.json"
+    file.write_text(file.read_text().replace('"backend": "test"', '"backend": "log"'))
+    (chapter,) = chapters_of(tmp_path, data / LLAVA, reference=False)
+    assert (chapter.known, len(chapter.rows), chapter.notes) == ("cue-conflict", 2, [])
+
+
 def test_perturbed_images_get_no_published_models(data, llava, tmp_path):
     noisy = replace(llava, condition="neutral+noise:0.3", perturbation="noise:0.3")
     (chapter,) = chapters_of(save_run(tmp_path, noisy, digest=lambda id: file_digest(data / "cue-conflict" / id)))

@@ -66,7 +66,10 @@ def confidence_figure(rows: Sequence[Row], looks: Mapping[Row, Look]) -> Figure:
         which = short(cue, 12) if len(cues) > 1 else "true label"
         axes.set_title(f"{which}, {'all trials' if kind == 'in_cue' else 'when chosen'}", fontsize=8)
         percent_axis(axes, "x", "confidence (%)")
-        percent_axis(axes, "y", "" if place else "share of trials (%)")
+        axes.set_ylabel("" if place else "share of trials (%)")
+    highest = max((panel.dataLim.y1 for panel in figure.axes if panel.lines), default=100)
+    for panel in figure.axes:
+        panel.set_ylim(-0.03 * highest, 1.08 * highest)
     axes = figure.add_subplot(grid[:, -1])
     axes.plot([0, 100], [0, 100], color=GREY, linestyle=":", linewidth=0.8)
     handles = []

@@ -14,14 +14,14 @@ from vlmbias.report.rows import Row
 from vlmbias.report.style import GREY, Look, legend, new_figure, percent_axis, percents, short, whisker
 from vlmbias.scoring import Published
 
-_PUBLISHED = {
+_PUBLISHED: dict[str, tuple[str, Look]] = {
     "text": ("published, multiple choice", {"marker": "o", "markersize": 3}),
     "caption": ("published, caption", {"marker": "o", "markerfacecolor": "none", "markersize": 4.4}),
     "zero-shot": ("published, zero-shot", {"marker": "^", "markerfacecolor": "none"}),
     "classifier": ("published, classifier", {"marker": "s", "markerfacecolor": "none"}),
 }
-_QUIET = {"color": "#8c8c8c", "markersize": 3.6, "markeredgewidth": 0.7, "linestyle": ""}
-_RIMMED = {"linestyle": "", "markeredgecolor": "white", "markeredgewidth": 0.4, "markersize": 6, "zorder": 3}
+_QUIET: Look = {"color": "#8c8c8c", "markersize": 3.6, "markeredgewidth": 0.7, "linestyle": ""}
+_RIMMED: Look = {"linestyle": "", "markeredgecolor": "white", "markeredgewidth": 0.4, "markersize": 6, "zorder": 3}
 
 
 def headline(figures: Result | ClassFigures) -> float | None:

@@ -9,7 +9,7 @@ from matplotlib.textpath import text_to_path
 
 from vlmbias.analysis.hits import cue_codes, is_conflict, label_codes
 from vlmbias.report.rows import Row
-from vlmbias.report.style import GREY, MOST_LABELS, shades, short
+from vlmbias.report.style import GREY, MOST_LABELS, Look, shades, short
 from vlmbias.trials import Block
 
 _LABEL_POINTS = 7
@@ -62,7 +62,7 @@ def confusion_figure(row: Row) -> Figure:
         for index, label in enumerate(answers):
             bottom = len(labels) - 0.5 + 0.05 * len(labels) / tall
             axes.text(index, bottom, label, ha="center", va="top", rotation=90, size=_LABEL_POINTS)
-        middle = {"transform": axes.transAxes, "ha": "center", "va": "center"}
+        middle: Look = {"transform": axes.transAxes, "ha": "center", "va": "center"}
         axes.text((0.17 - left) / wide, 0.5, short(cue, 26), rotation=90, **middle)
         axes.text(0.5, (0.15 - below) / tall, "answer", **middle)
     bar = figure.colorbar(cells, cax=panel(used - 0.63, 0.09), label="share of the row (%)", ticks=(0, 50, 100))

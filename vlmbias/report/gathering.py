@@ -30,7 +30,7 @@ def gather(sources: Any, names: Sequence[str], *, reparse: bool, calibrate: bool
     rows: list[Row] = []
     searches: dict[str, tuple[Search, ...]] = {}
     held: set[object] = set()
-    for spec, name in zip(specs, names or [None] * len(specs), strict=True):
+    for spec, name in zip(specs, names or [""] * len(specs), strict=True):
         spec = spec.folder if isinstance(spec, Steering) else spec
         own = _rows(spec, reparse, calibrate)
         if _is_whole_run(spec, own):
@@ -40,7 +40,7 @@ def gather(sources: Any, names: Sequence[str], *, reparse: bool, calibrate: bool
         for row in own:
             if (identity := _identity(spec, row)) not in held:
                 held.add(identity)
-                row.block, row.name = replace(row.block, model=name or row.block.model), name or ""
+                row.block, row.name = replace(row.block, model=name or row.block.model), name
                 rows.append(row)
     if not names:
         _shorten_models(rows)
@@ -79,10 +79,9 @@ def _rows(spec: Any, reparse: bool, calibrate: bool) -> list[Row]:
     blocks = load_sources(spec.blocks if isinstance(spec, ProbeResults) else spec, reparse=reparse)
     folders = {source: RunFolder(source) for source in {block.source for block in blocks}}
     records = {source: folder.record for source, folder in folders.items() if folder.exists}
-    return [
-        Row(block, None if "subject" in block.trials else records.get(block.source), calibrate or was_calibrated)
-        for block in blocks
-    ]
+    # A log that `rescore` made into a folder still knows its images only by name, and nothing of its model.
+    runs = {source: record for source, record in records.items() if record.observer.backend != "log"}
+    return [Row(block, runs.get(block.source), calibrate or was_calibrated) for block in blocks]
 
 
 def _is_whole_run(spec: Any, rows: Sequence[Row]) -> bool:

@@ -83,7 +83,8 @@ def _claimed_set(block: Block) -> str | None:
         return str(name)
     reference = published()
     card = known_card(reference.stimuli)
-    if block.prompt is not None or (block.cues, block.labels) != (card.cues, card.labels):
+    is_export = (block.trials["id"] != block.trials["image"]).any()  # a run's ids are paths, and a log's are stems
+    if is_export or (block.cues, block.labels) != (card.cues, card.labels):
         return None
     conflicts = block.trials["id"][is_conflict(block)].nunique()
     return reference.stimuli if conflicts == reference.table["n"].iloc[0] else None

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from vlmbias.prompts import NEUTRAL
-from vlmbias.report.style import COLOURS, GREY, legend, new_figure, percents, short, whisker
+from vlmbias.report.style import COLOURS, GREY, Look, legend, new_figure, percents, short, whisker
 from vlmbias.report.tables import Column, Table
 from vlmbias.steering import Search
 from vlmbias.steering.record import Standing
@@ -56,7 +56,7 @@ def front_figure(observer: str, search: Search) -> Figure:
         axes.plot(*spot, ".", color=COLOURS[0], markersize=4)
         axes.annotate(mark.replace("-", "−"), spot, (5, 5), textcoords="offset points", color=COLOURS[0])
     if chosen:
-        ring = {"markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.2}
+        ring: Look = {"markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.2}
         keys["winner, search half"] = axes.plot(*points(chosen), "o", color=COLOURS[1], **ring)[0]
     if search.proof and search.winner:
         shift = search.proof.shift

@@ -28,7 +28,7 @@ MOST_LABELS = 40
 GREY, PALE = "#666666", "#e6e6e6"
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 """Okabe and Ito's. Markers differ too, and their number shares no factor with this one, so pairs don't repeat."""
-_MARKERS = "os^vPXh"
+_MARKERS = "os^vX<>"
 _PEOPLE = (("#000000", "D"), ("#000000", "*"), ("#000000", "d"), (GREY, "D"), (GREY, "*"), (GREY, "d"))
 
 Look = dict[str, Any]
