@@ -3,6 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Two test processes of one thread each finish sooner than one of two threads.
 TEST_JOBS ?= 2
+# vLLM pins its own torch and transformers, so it has an environment of its own.
+VLLM_ENV ?= .venv-vllm
+VLLM_BUILDER ?= ../shared/tools/vllm-cpu-env
+BENCH_STIMULI ?= $(firstword $(wildcard ../shared/data/cue-conflict) cue-conflict)
 
 .PHONY: install demo test lint test-vllm bench
 
@@ -24,3 +28,19 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+$(VLLM_ENV)/env.sh:
+	@test -x $(VLLM_BUILDER) || { echo "$(VLLM_ENV) is missing. See VLLM_ENV in docs/developing.md." >&2; exit 2; }
+	$(VLLM_BUILDER) $(VLLM_ENV)
+
+$(VLLM_ENV)/.installed: pyproject.toml | $(VLLM_ENV)/env.sh
+	$(VLLM_ENV)/bin/python -m pip install --quiet --editable ".[vllm,test]"
+	touch $@
+
+test-vllm: $(VLLM_ENV)/.installed
+	. $(VLLM_ENV)/env.sh && python -m pytest -m vllm tests/vllm
+	. $(VLLM_ENV)/env.sh && OMP_NUM_THREADS=1 python -m pytest -n $(TEST_JOBS) tests/observers/test_families.py
+
+bench: install
+	$(BIN)/python benchmarks/speed.py --stimuli $(BENCH_STIMULI) \
+		$(if $(wildcard $(VLLM_ENV)/env.sh),--vllm-env $(VLLM_ENV)) $(BENCH_ARGS)

@@ -89,7 +89,9 @@ class Bench:
         }
         file = self.scratch / "vllm.json"
         file.write_text(json.dumps(request))
-        subprocess.run([self.arguments.vllm_python, Path(__file__).with_name("vllm_timed.py"), file], check=True)
+        script = Path(__file__).with_name("vllm_timed.py")
+        command = '. "$0/env.sh" && exec python "$1" "$2"'
+        subprocess.run(["sh", "-c", command, self.arguments.vllm_env, script, file], check=True)
         reply = json.loads(file.read_text())
         answers = {
             (stimulus.id, prompt.name): parse_answer(letter, self.set.labels)
@@ -113,7 +115,7 @@ def main():
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--images", type=int, default=128, help="for one prompt; the other rows take a part of them")
     parser.add_argument("--embedder", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--vllm-python", help="an interpreter that has vLLM; without it that row is left out")
+    parser.add_argument("--vllm-env", help="a folder whose env.sh activates vLLM; without it that row is left out")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -133,7 +135,7 @@ def main():
         ):
             plain = bench.plain_loop([(s, prompts[i % len(prompts)]) for i, s in enumerate(fewest)], readout)
             rows.append(row(work, plain, bench.vlmbias(shown, prompts, readout, name)))
-        if arguments.vllm_python:
+        if arguments.vllm_env:
             bench.model.to("cpu")
             torch.cuda.empty_cache()
             rows.append(row("16 prompts, vLLM called directly", plain, bench.vllm(fewest, sixteen)))

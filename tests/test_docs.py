@@ -63,5 +63,7 @@ def test_the_original_study_names_real_encoders():
     import timm
 
     models = [entry.model.partition(":") for entry in read_study(ROOT / "examples" / "original-study.toml").entries]
-    assert {tuple(name.split("/")) for kind, _, name in models if kind == "open_clip"} < set(open_clip.list_pretrained())
+    assert {tuple(name.split("/")) for kind, _, name in models if kind == "open_clip"} < set(
+        open_clip.list_pretrained()
+    )
     assert all(timm.get_pretrained_cfg(name, allow_unregistered=False) for kind, _, name in models if kind == "timm")

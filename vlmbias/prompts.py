@@ -1,6 +1,5 @@
 """Prompts: named ones, free text and files, and how a question lists its options."""
 
-import codecs
 import difflib
 import string
 import tomllib
@@ -15,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from vlmbias.errors import InputError, unknown
 from vlmbias.files import shipped
+from vlmbias.text_files import read_text
 
 NEUTRAL = "neutral"
 LETTERS = string.ascii_uppercase
@@ -129,8 +129,8 @@ def read_prompts(spec: str | Path, known: Mapping[str, Prompt]) -> list[Prompt]:
         path = sets[str(spec)]
     if path.suffix.lower() not in (".toml", ".txt", ""):
         raise InputError(f"{path}: a prompt file is .toml, or .txt with one prompt on each line.")
+    text = read_text(path)
     try:
-        text = _read_text(path)
         if path.suffix.lower() == ".toml":
             prompts = [_from_table(name, table) for name, table in tomllib.loads(text).items()]
         else:
@@ -151,17 +151,6 @@ def prompts_as_toml(prompts: Iterable[Prompt]) -> str:
             for prompt in prompts
         }
     )
-
-
-def _read_text(path: Path) -> str:
-    raw = path.read_bytes()
-    try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:
-        raise InputError("its encoding is not plain. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _name_or_text(text: str, known: Mapping[str, Prompt]) -> Prompt:

@@ -1,4 +1,4 @@
-"""Faster matrix products and attention on x86 CPUs. They replace torch's without changing the model."""
+"""Faster matrix products and attention on CPUs with AVX-512. They replace torch's without changing the model."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -17,7 +17,7 @@ def tuned_kernels(model: Any) -> AbstractContextManager[Any]:
     """A context in which the model runs faster, if that is known to be so here. It may be entered many times."""
     is_tuned = (
         all(weight.device.type == "cpu" for weight in model.parameters())
-        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"  # with AVX2 alone, torch's own products are faster
         and torch.backends.mkldnn.is_available()
     )
     return _CpuKernels(model) if is_tuned else nullcontext()
@@ -27,7 +27,7 @@ class _CpuKernels(TorchFunctionMode):
     def __init__(self, model: Any) -> None:
         super().__init__()
         has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
-        # torch gives float32 products to MKL, which runs at about half of oneDNN's speed on AMD's CPUs.
+        # torch gives float32 products to MKL, which runs at about half of oneDNN's speed on AMD's Zen 5.
         dtypes = (torch.float32, torch.bfloat16) if has_bfloat16 else (torch.float32,)
         weights = [m.weight for m in model.modules() if type(m) is torch.nn.Linear and m.weight.dtype in dtypes]
         self._packed: dict[int, torch.Tensor | None] = dict.fromkeys(map(id, weights))

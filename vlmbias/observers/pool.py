@@ -81,6 +81,9 @@ class PooledObserver(Observer):
             self.close()
             raise
 
+    def fetch(self) -> None:
+        self._single.fetch()
+
     def close(self) -> None:
         with self._session:
             for actor in self._actors if self._ray.is_initialized() else ():

@@ -18,6 +18,7 @@ from vlmbias.observers.chat import ChatFormat
 from vlmbias.observers.checkpoints import find_checkpoint, loading
 from vlmbias.observers.devices import choose_dtype
 from vlmbias.observers.protocols import Comparison, Observer, Question, Scores, pixel_digest
+from vlmbias.observers.spellings import Spellings, Tokens
 from vlmbias.observers.vllm_engine import (
     engine_settings,
     explain,
@@ -30,8 +31,6 @@ from vlmbias.options import ModelOptions
 from vlmbias.runs.records import ObserverRecord
 
 log = logging.getLogger(__name__)
-
-Tokens = tuple[int, ...]
 
 _MOST_TOKEN_IDS = 128  # vLLM's limit on the log-probabilities that one request may ask for
 _MOST_REQUESTS = 4096  # handed to the engine at once, since each holds its own copy of the prompt
@@ -86,6 +85,9 @@ class VllmObserver(Observer):
             log.info("Starting vLLM, which may take a few minutes.")
             self.llm = start_engine(self.settings)
 
+    def fetch(self) -> None:
+        self.checkpoint.fetch()
+
     def close(self) -> None:
         if self.llm is not None:
             llm, self.llm = self.llm, None
@@ -96,14 +98,10 @@ class VllmObserver(Observer):
         return 32 if self.llm.llm_engine.vllm_config.device_config.device_type == "cpu" else 256
 
     def score_letters(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
-        spellings = {
-            letter: [(token,) for token in self.chat.letter_tokens(letter)]
-            for letter in {letter for question in questions for letter in question.choices}
-        }
-        return self._score(images, questions, [[spellings[letter] for letter in q.choices] for q in questions])
+        return self._score(images, Spellings(self.chat, questions, letters=True))
 
     def score_labels(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
-        return self._score(images, questions, [self.chat.label_paths(question) for question in questions])
+        return self._score(images, Spellings(self.chat, questions, letters=False))
 
     def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
         openings = [self.chat.opening_tokens(question) for question in questions]
@@ -122,7 +120,7 @@ class VllmObserver(Observer):
             for q, opening in zip(questions, openings, strict=True)
         ]
         outputs = iter(self._run(images, requests))
-        return [[self._text(opening, next(outputs).token_ids) for opening in openings] for _ in images]
+        return [[self.chat.reply_text(q, next(outputs).token_ids) for q in questions] for _ in images]
 
     def selftest(self, images: Sequence[Image], questions: dict[str, Sequence[Question]]) -> list[Comparison]:
         """Compare a batch that uses the caches with one image and question at a time that does not."""
@@ -142,28 +140,15 @@ class VllmObserver(Observer):
             comparisons.append(Comparison(f"{name}: batched and cached against alone", float(gap), tolerance))
         return comparisons
 
-    def _text(self, opening: Tokens, tokens: Sequence[int]) -> str:
-        # Some tokenizers drop the space before a first word, so the opening is decoded along with the rest.
-        start, whole = self.chat.tokenizer.batch_decode([[*opening], [*opening, *tokens]], skip_special_tokens=True)
-        return whole.removeprefix(start)
+    def _score(self, images: Sequence[Image], spellings: Spellings) -> list[list[Scores | None]]:
+        """There is one request for each distinct start of a reply, which reads all the tokens that may follow it.
 
-    def _score(
-        self, images: Sequence[Image], questions: Sequence[Question], paths: Sequence[Sequence[Sequence[Tokens]]]
-    ) -> list[list[Scores | None]]:
-        """`paths[question][choice]` holds the token sequences whose probabilities add up to the choice's.
-
-        There is one request for each distinct start of a sequence, which reads all the tokens that may follow it.
         Prompt log-probabilities would take one for each label, and they bypass the prefix cache.
         """
-        following: dict[tuple[str, Tokens], set[int]] = defaultdict(set)
-        openings = [self.chat.opening_tokens(question) for question in questions]
-        for question, opening, choices in zip(questions, openings, paths, strict=True):
-            for path in (path for choice in choices for path in choice):
-                for length, token in enumerate(path):
-                    following[question.text, opening + path[:length]].add(token)
         reads = [
-            (text, reply, sorted(tokens)[start : start + _MOST_TOKEN_IDS])
-            for (text, reply), tokens in following.items()
+            (text, reply, list(tokens[start : start + _MOST_TOKEN_IDS]))
+            for text, replies in spellings.reads.items()
+            for reply, tokens in replies.items()
             for start in range(0, len(tokens), _MOST_TOKEN_IDS)
         ]
         requests = [
@@ -171,14 +156,11 @@ class VllmObserver(Observer):
             for index in range(len(images))
             for text, reply, tokens in reads
         ]
-        outputs = iter(self._run(images, requests))
-        rows: list[list[Scores | None]] = []
-        for _ in images:
-            logp = {}
-            for (text, reply, tokens), output in zip(reads, outputs, strict=False):
-                logp.update({(text, (*reply, token)): output.logprobs[0][token].logprob for token in tokens})
-            rows.append([_add_up(logp, q.text, o, p) for q, o, p in zip(questions, openings, paths, strict=True)])
-        return rows
+        values: dict[tuple[str, Tokens], list[float]] = defaultdict(list)
+        for request, output in zip(requests, self._run(images, requests), strict=True):
+            tokens = request.sampling["logprob_token_ids"]
+            values[request.text, request.reply] += [output.logprobs[0][token].logprob for token in tokens]
+        return spellings.add_up({key: np.reshape(logp, (len(images), -1)) for key, logp in values.items()})
 
     def _run(self, images: Sequence[Image], requests: Sequence[_Request]) -> list[Any]:
         """The completion of each request."""
@@ -248,12 +230,3 @@ class VllmObserver(Observer):
         if not (hasattr(processor, "image_processor") and getattr(processor, "chat_template", None)):
             raise InputError(f"vllm: takes a vision-language model with a chat template. Try {name} without vllm:.")
         return ChatFormat(processor, tiling=self.options.tiling)
-
-
-def _add_up(
-    logp: dict[tuple[str, Tokens], float], text: str, opening: Tokens, choices: Sequence[Sequence[Tokens]]
-) -> Scores:
-    def of_path(path: Tokens) -> float:
-        return sum(logp[text, opening + path[: length + 1]] for length in range(len(path)))
-
-    return Scores(np.array([np.logaddexp.reduce([of_path(path) for path in choice]) for choice in choices]))

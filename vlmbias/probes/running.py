@@ -68,7 +68,7 @@ def probe(
             log.info(f"{len(conditions)} conditions on {len(sample):,} images make {total:,} trials{saved}.")
             for caveat in [FEW_STIMULI] * (len(sample) < ENOUGH_STIMULI) + caveats:
                 log.warning(caveat.message)
-            experiment.readout.load()
+            experiment.load()
         _plan(experiment, conditions, sample)
         save_caveats(experiment.folder, recipe, caveats)
         if pending > _WORTH_TIMING:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from vlmbias.errors import InputError
-from vlmbias.stimuli.text import read_text
+from vlmbias.text_files import read_text
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 20

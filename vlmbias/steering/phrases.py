@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from vlmbias.errors import InputError, first_line, unknown
 from vlmbias.files import shipped
 from vlmbias.stimuli import StimulusSet
-from vlmbias.stimuli.text import read_text
+from vlmbias.text_files import read_text
 
 
 class Phrases(BaseModel):

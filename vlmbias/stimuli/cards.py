@@ -12,7 +12,7 @@ from vlmbias.downloads import Download
 from vlmbias.errors import InputError, first_line, unknown
 from vlmbias.files import shipped
 from vlmbias.stimuli.listing import MAX_LABELS, spelling_key, tidy
-from vlmbias.stimuli.text import read_text
+from vlmbias.text_files import read_text
 
 CARD_FILE = "card.toml"
 STANDARD = "cue-conflict"

@@ -16,7 +16,7 @@ from typing import Any
 from vlmbias.errors import InputError, first_line
 from vlmbias.stimuli.images import is_image
 from vlmbias.stimuli.listing import Problem, refuse_too_many, spelling_key, tidy
-from vlmbias.stimuli.text import read_text, refuse_too_large
+from vlmbias.text_files import read_text, refuse_too_large
 
 FILE_HEADERS = ("file", "file name", "filename", "path", "file path", "filepath", "image", "image path", "stimulus")
 

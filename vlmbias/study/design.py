@@ -12,7 +12,7 @@ from vlmbias.errors import InputError, unknown
 from vlmbias.experiment.experiment import default_folder
 from vlmbias.options import DEFAULT_STIMULI, split_options
 from vlmbias.readouts import READOUTS
-from vlmbias.stimuli.text import read_text
+from vlmbias.text_files import read_text
 
 Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Count = Annotated[int, Field(ge=1)]

@@ -22,7 +22,7 @@ _MARKS = (
 
 def refuse_too_large(path: Path, size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB for a manifest or a card.")
+        raise InputError(f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB for a text file or a table.")
 
 
 def read_text(path: Path) -> str:
@@ -39,7 +39,7 @@ def read_text(path: Path) -> str:
         if not text:
             line = content.count(b"\n", 0, error.start) + 1
             raise InputError(f"{path}, line {line}: the text is in an unknown encoding. Save it as UTF-8.") from error
-        logger.warning("%s is not UTF-8, so it was read as Windows-1252. Check the accents in its labels.", path)
+        logger.warning("%s is not UTF-8, so it was read as Windows-1252. Check the accents in it.", path)
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
