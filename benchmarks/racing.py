@@ -15,6 +15,7 @@ from pathlib import Path
 
 from vlmbias.experiment import Experiment
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
+from vlmbias.readouts import Ask
 from vlmbias.steering.evolve import Evolver
 from vlmbias.steering.goal import Goal
 from vlmbias.steering.halves import Half, form_of
@@ -22,7 +23,7 @@ from vlmbias.steering.phrases import phrases_for
 from vlmbias.steering.racing import Race
 from vlmbias.steering.search import run_search
 from vlmbias.steering.split import split_stimuli
-from vlmbias.stimuli import load_stimuli
+from vlmbias.stimuli import load_stimuli, read_image
 
 PLAIN_TRIALS = 8
 
@@ -65,7 +66,8 @@ def main() -> None:
         with Experiment(args.model, stimuli, readout=args.readout, out=f"{scratch}/plain", plain=True) as experiment:
             Half(experiment, split.held_out).blocks([form.neutral], 1)
             pairs = list(zip(wordings.values(), split.search, strict=False))[:PLAIN_TRIALS]
-            per_trial = timed(lambda: [Half(experiment, [s]).blocks([w]) for w, s in pairs]) / len(pairs)
+            per_trial = timed(lambda: [experiment.readout.read([read_image(s.path)], [Ask(w)]) for w, s in pairs])
+            per_trial /= len(pairs)
 
     standings = {name: goal.standing(neutral, own) for name, own in zip(wordings, answers, strict=True)}
     best = max((name for name in standings if standings[name].eligible), key=lambda n: standings[n].gain, default=None)

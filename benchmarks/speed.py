@@ -1,16 +1,19 @@
 """Time the plain loop, vLLM called directly and vlmbias on the same model, dtype, pixels and stimuli.
 
 Each time leaves out loading the model. That of vlmbias holds all else that `measure` does: reading the images, finding
-the lead-in, checking the fast path and writing the run folder. The plain loop costs the same for every trial, so it
-runs on a part of the trials, and the answers are compared on that part.
+the lead-in, checking the fast path and writing the run folder. For letters the plain loop costs the same for every
+trial, so it runs on a part of the trials, and the answers are compared on that part. Captions differ in length, so
+there both run on all.
 """
 
 import argparse
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -78,10 +81,11 @@ class Bench:
         return seconds / len(answers), answers
 
     def vllm(self, stimuli, prompts):
-        """vLLM pins its own torch, so it runs in its own interpreter."""
+        """In a process of its own, and in another environment unless this one has vLLM."""
         request = {
             "model": self.arguments.model,
             "dtype": self.dtype,
+            "device": self.device.type,
             "images": [str(stimulus.path) for stimulus in stimuli],
             "texts": [prompt.wording("letter").with_options(self.set.labels) for prompt in prompts],
             "options": len(self.set.labels),
@@ -90,8 +94,10 @@ class Bench:
         file = self.scratch / "vllm.json"
         file.write_text(json.dumps(request))
         script = Path(__file__).with_name("vllm_timed.py")
-        command = '. "$0/env.sh" && exec python "$1" "$2"'
-        subprocess.run(["sh", "-c", command, self.arguments.vllm_env, script, file], check=True)
+        python = [sys.executable]
+        if not find_spec("vllm"):
+            python = ["sh", "-c", '. "$0/env.sh" && exec python "$@"', self.arguments.vllm_env]
+        subprocess.run([*python, script, file], check=True)
         reply = json.loads(file.read_text())
         answers = {
             (stimulus.id, prompt.name): parse_answer(letter, self.set.labels)
@@ -115,13 +121,13 @@ def main():
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--images", type=int, default=128, help="for one prompt; the other rows take a part of them")
     parser.add_argument("--embedder", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--vllm-env", help="a folder whose env.sh activates vLLM; without it that row is left out")
+    parser.add_argument("--vllm-env", help="a folder whose env.sh activates vLLM, if this environment has none")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments, Path(scratch))
         stimuli = bench.set.sample(arguments.images)
-        half, few, fewest = (stimuli[: max(len(stimuli) // n, 1)] for n in (2, 5, 8))
+        quarter, eighth = (stimuli[: max(len(stimuli) // n, 1)] for n in (4, 8))
         neutral, new = resolve_prompts(["neutral", "shape"])
         sixteen = resolve_prompts(sets=["synonyms"])[:16]
         bench.plain_loop([(stimuli[0], neutral)], "letter")  # warms up the kernels
@@ -130,19 +136,22 @@ def main():
         for work, shown, prompts, readout, name in (
             ("1 prompt, cold cache", stimuli, [neutral], "letter", "one"),
             ("1 new prompt, features cached", stimuli, [new], "letter", "one"),
-            ("Captions, cold cache", half, [neutral], "caption", "captions"),
-            ("16 prompts, cold cache", few, sixteen, "letter", "many"),
+            ("Captions, cold cache", quarter, [neutral], "caption", "captions"),
+            ("16 prompts, cold cache", eighth, sixteen, "letter", "many"),
         ):
-            plain = bench.plain_loop([(s, prompts[i % len(prompts)]) for i, s in enumerate(fewest)], readout)
+            timed = shown if readout == "caption" else eighth
+            plain = bench.plain_loop([(s, prompts[i % len(prompts)]) for i, s in enumerate(timed)], readout)
             rows.append(row(work, plain, bench.vlmbias(shown, prompts, readout, name)))
-        if arguments.vllm_env:
-            bench.model.to("cpu")
-            torch.cuda.empty_cache()
-            rows.append(row("16 prompts, vLLM called directly", plain, bench.vllm(fewest, sixteen)))
-
-    hardware = torch.cuda.get_device_name() if bench.device.type == "cuda" else f"{torch.get_num_threads()} threads"
-    header = "work", "trials", "plain loop s/trial", "s/trial", "ratio", "same answers"
-    print_table(header, rows, title=f"{arguments.model}, {bench.dtype}, {bench.device.type}, {hardware}")
+        is_cuda = bench.device.type == "cuda"
+        hardware = torch.cuda.get_device_name() if is_cuda else f"{torch.get_num_threads()} threads"
+        header = "work", "trials", "plain loop s/trial", "s/trial", "ratio", "same answers"
+        print_table(header, rows, title=f"{arguments.model}, {bench.dtype}, {bench.device.type}, {hardware}")
+        if not (arguments.vllm_env or find_spec("vllm")):
+            print("vLLM is not installed, so it was not timed.")
+            return
+        bench.model.to("cpu")
+        torch.cuda.empty_cache()
+        print_table(header, [row("16 prompts, vLLM called directly", plain, bench.vllm(eighth, sixteen))])
 
 
 if __name__ == "__main__":

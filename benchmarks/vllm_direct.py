@@ -1,11 +1,19 @@
 """vLLM called directly, with none of vlmbias: the baseline that its speed is compared with."""
 
 from collections.abc import Sequence
+from functools import cache
 from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
 from PIL.Image import Image
+
+
+@cache
+def _processor(model: str, revision: str | None) -> Any:
+    from transformers import AutoProcessor
+
+    return AutoProcessor.from_pretrained(model, revision=revision)
 
 
 def direct_letters(
@@ -15,10 +23,9 @@ def direct_letters(
 
     Each prompt lists its lettered options already. Tiling is off, and the reply is opened with `lead_in`.
     """
-    from transformers import AutoProcessor
     from vllm import SamplingParams
 
-    processor = AutoProcessor.from_pretrained(llm.model_config.model, revision=llm.model_config.revision)
+    processor = _processor(llm.model_config.model, llm.model_config.revision)
     tokenizer, letters = processor.tokenizer, ascii_uppercase[:options]
     ids = [[tokenizer.encode(s + letter, add_special_tokens=False)[0] for s in ("", " ")] for letter in letters]
     params = SamplingParams(

@@ -19,11 +19,13 @@ def main():
 
     file = Path(sys.argv[1])
     work = json.loads(file.read_text())
+    if current_platform.device_type != work["device"]:
+        sys.exit(f"This vLLM runs on {current_platform.device_type}, and the plain loop ran on {work['device']}.")
     # With the CPU's default block size, the prefix cache would never hit.
     on_cpu = {"block_size": 32, "enforce_eager": True, "skip_mm_profiling": True, "gpu_memory_utilization": 0.3}
     llm = LLM(work["model"], dtype=work["dtype"], max_model_len=4096, **(on_cpu if current_platform.is_cpu() else {}))
     asked = {"lead_in": work["lead_in"], "options": work["options"]}
-    direct_letters(llm, [Image.new("RGB", (224, 224))], work["texts"][:1], **asked)  # warms up the kernels
+    direct_letters(llm, [Image.new("RGB", (224, 224))], work["texts"][:1], **asked)  # loads and warms up
     started = time.perf_counter()
     letters = direct_letters(llm, [Image.open(path).convert("RGB") for path in work["images"]], work["texts"], **asked)
     file.write_text(json.dumps({"seconds": time.perf_counter() - started, "letters": letters}))

@@ -1,6 +1,7 @@
 """The command line in a process of its own, for tests that stop it."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -16,6 +17,8 @@ def start(*arguments, **variables):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

@@ -9,9 +9,14 @@ from pathlib import Path
 import platformdirs
 
 
+def user_path(path: str | Path) -> Path:
+    """The path with `~` expanded. A name such as `~$log.csv`, on which `Path.expanduser` raises, stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def cache_dir() -> Path:
     """The root of all caches: $VLMBIAS_CACHE, or the platform's usual place. It may not exist yet."""
-    return Path(os.environ.get("VLMBIAS_CACHE") or platformdirs.user_cache_dir("vlmbias")).expanduser()
+    return user_path(os.environ.get("VLMBIAS_CACHE") or platformdirs.user_cache_dir("vlmbias"))
 
 
 def shipped(folder: str) -> Path:

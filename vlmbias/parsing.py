@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
-__all__ = ["LabelFinder", "after_thinking", "is_refusal", "parse_answer"]
+__all__ = ["LabelFinder", "after_thinking", "is_refusal", "is_thinking_mark", "parse_answer"]
 
 _THINKING_ENDS = re.compile(r"</think(?:ing)?>|\[/THINK\]|◁/think▷|<channel\|>", re.IGNORECASE)
 _THINKING_STARTS = re.compile(r"<think(?:ing)?>|\[THINK\]|◁think▷|<\|channel>", re.IGNORECASE)
@@ -20,9 +20,13 @@ _WORD = rf"[^\W{_UNSPACED}]"
 
 # A capital that stands alone, or a small letter that is set off as an option is.
 _LETTER = re.compile(
-    rf"(?<!{_WORD})(?<!\w['.-])(?:[A-Z](?!{_WORD}|['-]\w|\.[A-Za-z]\.)|[a-z](?=[)\]:]|\.(?!\w)|[ \t]*$))", re.MULTILINE
+    rf"(?<!{_WORD})(?<!\w['.-])(?:[A-Z](?!{_WORD}|['-]\w|\.[A-Za-z]\.|&W\b)|[a-z](?=[)\]:]|\.(?!\w)|[ \t]*$))",
+    re.MULTILINE,
 )
-_WORD_FOLLOWS = re.compile(r"[ \t]+(?!(?:or|and|because|since|as|is|seems|fits|matches|best)\b)\w")
+_WORD_FOLLOWS = re.compile(
+    r"[ \t]+(?!(?:or|and|because|since|as|is|seems|fits|matches|best(?! guess))\b)(?:'?\w|\(\w+\) (?!is|does)\w)"
+    r"|(?<=I), \w+ly,"
+)
 _STATED = re.compile(
     r"(?P<final>\bfinal )?(?:\banswer|\b(?:correct|best|right|closest|my) (?:option|choice|match)|答案)"
     r"(?:\s*(?:\b(?:is|would be|should be)\b|[:=是为-]))+\s*(?:(?:option|choice|letter)\b\s*)?",
@@ -40,12 +44,16 @@ _NEGATION = re.compile(
 _NO_OPTION = re.compile(r"\bnone of the\b|(?:\bnot|n't)\b[^.]*\bany of the\b|\bnot (?:listed|among|one of)\b", re.I)
 _REFUSAL = re.compile(
     r"(?:(?:i'm|i am) (?:\w+ )?sorry|sorry|i apologi[sz]e|unfortunately|as an ai[^,.]*)?[\s,.]*(?:but )?"
-    r"i(?: can't| cannot| can not| won't| will not|(?:'m| am) (?:unable|not able) to) "
-    r"(?:\w+ly )?(?:help|assist|provide|describe|comply|answer|process|fulfil|do that|view|see (?:any )?images)"
+    r"i(?:, \w+ly,)?(?: can't| cannot| can not| won't| will not|(?:'m| am) (?:unable|not able) to) "
+    r"(?:\w+ly )?(?:help|assist|provide|describe|comply|answer|process|fulfil|do that|view|identify|determine"
+    r"|analy[sz]e|recogni[sz]e|see (?:any |the |this )?images?)"
     r"|blocked\W*$",
     re.IGNORECASE,
 )
-_GOES_ON = re.compile(r"\b(?:but|however|though)\b,? (?!if\b|i\b|you\b|feel\b|please\b)", re.IGNORECASE)
+_GOES_ON = re.compile(
+    r"\b(?:but|however|though)\b,? (?!if\b|i\b|you\b|feel\b|please\b)|\. it (?:appears|looks|seems|resembles)\b",
+    re.IGNORECASE,
+)
 
 
 def parse_answer(text: str, options: Sequence[str]) -> str | None:
@@ -64,6 +72,11 @@ def parse_answer(text: str, options: Sequence[str]) -> str | None:
 def after_thinking(text: str) -> str:
     """What a model says once its reasoning is over. That is nothing if the reasoning was cut short."""
     return _THINKING_STARTS.split(_THINKING_ENDS.split(text)[-1])[0].strip()
+
+
+def is_thinking_mark(token: str) -> bool:
+    """Whether a token opens or closes a model's reasoning."""
+    return bool(_THINKING_STARTS.fullmatch(token) or _THINKING_ENDS.fullmatch(token))
 
 
 def is_refusal(text: str) -> bool:
@@ -109,6 +122,8 @@ class _Parser:
         }
 
     def parse(self, text: str) -> str | None:
+        if is_refusal(text) and not _STATED.search(text):
+            return None
         statements = list(_STATED.finditer(text))
         finals = [statement for statement in statements if statement["final"]]
         stated = [self._opening_choices(text[statement.end() :]) for statement in finals[-1:] or statements]
@@ -216,7 +231,7 @@ def _is_word(text: str, match: re.Match[str]) -> bool:
 
 def _is_denied(before: str, after: str) -> bool:
     clause = _CLAUSE_ENDS.split(before[-200:])[-1]
-    ruled_out = re.match(r"[)\]]? (?:is|are)(?: not\b|n't| incorrect| wrong)", after)
+    ruled_out = re.match(r"[)\]]?(?: \([^)]*\))? (?:is|are|does)(?: not\b|n't| incorrect| wrong)", after)
     return _NEGATION.search(clause) is not None or ruled_out is not None
 
 

@@ -13,7 +13,7 @@ import tomli_w
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from vlmbias.errors import InputError, unknown
-from vlmbias.files import shipped
+from vlmbias.files import shipped, user_path
 from vlmbias.text_files import read_text
 
 NEUTRAL = "neutral"
@@ -119,7 +119,7 @@ def named_prompts(phrases: Mapping[str, str]) -> dict[str, Prompt]:
 
 def read_prompts(spec: str | Path, known: Mapping[str, Prompt]) -> list[Prompt]:
     """A shipped set, a TOML file, or a text file with one name or text on each line."""
-    path = Path(spec).expanduser()
+    path = user_path(spec)
     if not path.is_file():
         sets = {p.stem: p for p in sorted(shipped("prompts").glob("*.toml")) if p.stem != "named"}
         if path.suffix or len(path.parts) > 1:
@@ -162,6 +162,11 @@ def _name_or_text(text: str, known: Mapping[str, Prompt]) -> Prompt:
             raise InputError(f"There is no prompt named {text!r}. Did you mean {near[0]!r}?")
         if word.endswith((".toml", ".txt")) or word in {p.stem for p in shipped("prompts").glob("*.toml")}:
             raise InputError(f"{text!r} looks like a file or set of prompts. Give it with --prompts.")
+        if "," in word and set(word.split(",")) <= set(known):
+            raise InputError(f"{text!r} names several prompts. Give each its own --prompt.")
+        for path in sorted(shipped("prompts").glob("*.toml")):
+            if path.stem != "named" and word in tomllib.loads(path.read_text(encoding="utf-8")):
+                raise InputError(f"{text!r} is a prompt of the set {path.stem}. Give the set with --prompts.")
     return Prompt.from_text(text)
 
 

@@ -165,3 +165,17 @@ def test_the_folder_is_plain_files(measure, tmp_path, cli):
     rows = list(csv.DictReader(io.StringIO(cli("export", "run").out)))
     assert [row["pred_label"] for row in rows] == [row["texture"] for row in rows]
     assert float(rows[0][f"logp_{rows[0]['texture']}"]) == pytest.approx(np.log(0.7))
+
+
+def test_a_baseline_is_never_sent_as_a_word(tmp_path):
+    call = {"model": PixelReader(), "stimuli": write_set(tmp_path / "words"), "out": tmp_path / "run"}
+    with pytest.raises(vlmbias.InputError, match="baseline"):
+        vlmbias.measure(**call, baseline="plian")
+    results = vlmbias.measure(**call, prompt=["neutral", "texture"], orders=2, baseline="neutral+orders=2")
+    assert {result.prompt for result in results} == {"neutral", "texture"}
+
+
+@pytest.mark.parametrize(("word", "hint"), [("outline", "synonyms"), ("shape,texture", "its own --prompt")])
+def test_a_name_is_never_sent_as_a_prompt(tmp_path, word, hint):
+    with pytest.raises(vlmbias.InputError, match=hint):
+        vlmbias.measure(PixelReader(), write_set(tmp_path / "words"), prompt=word, out=tmp_path / "run")

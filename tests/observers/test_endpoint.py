@@ -265,7 +265,7 @@ def test_exact_letters_are_used_only_if_they_come_back(measure, server, tmp_path
     ("arguments", "message"),
     [
         (("--answer-prefix", "Answer:"), "--answer-prefix"),
-        (("--readout", "caption", "--prompt", "What is it? => It is a"), "opening"),
+        (("--readout", "caption", "--embedder", "all-MiniLM-L6-v2", "--prompt", "What? => It is a"), "opening"),
         (("--readout", "label"), "cannot serve the label readout"),
         (("--prompt", "What is in <image> here?"), "<image>"),
         (("--dtype", "float32"), "--dtype has no effect"),

@@ -31,7 +31,7 @@ def test_the_default_model_matches_plain_transformers(data, tmp_path):
 def test_quantized_weights_still_see(data, tmp_path, bits):
     for label in ("elephant", "clock"):
         (tmp_path / "set" / label).mkdir(parents=True)
-        shutil.copy(data / "edges" / label / f"{label}1.png", tmp_path / "set" / label)
+        shutil.copy(data / "photos" / label / f"{label}1.JPEG", tmp_path / "set" / label)
     (result,) = vlmbias.measure(SMALL, tmp_path / "set", readout="label", quantize=bits, out=tmp_path / "run")
     assert result.accuracy == 1
     assert json.loads((tmp_path / "run" / "run.json").read_text())["observer"]["quantization"] == bits

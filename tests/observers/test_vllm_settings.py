@@ -21,6 +21,7 @@ def test_flags_become_engine_arguments():
         "tensor_parallel_size": 2,
         "enable_prefix_caching": False,
         "max_model_len": 2048,
+        "hf_overrides": {"head_dtype": "float32"},
     }
     assert engine_settings(CHECKPOINT, options, "float16").items() >= expected.items()
 

@@ -14,6 +14,7 @@ from tests.processes import start
 from tests.simulated import write_set
 from tests.tiny_models import build, picture
 from vlmbias.observers import kernels
+from vlmbias.observers.chat import decode_reply
 from vlmbias.observers.feature_cache import FeatureCache
 from vlmbias.observers.opening import open_observer
 from vlmbias.observers.protocols import Question
@@ -199,6 +200,30 @@ def test_a_loaded_model_gives_the_same_and_is_left_as_it_was(llava, tmp_path):
     assert set(vars(model.model)) == attributes
 
 
+def test_a_loaded_model_with_a_changed_processor_is_another_observer(llava, tmp_path):
+    pair = AutoModelForImageTextToText.from_pretrained(llava), AutoProcessor.from_pretrained(llava)
+    stimuli = write_set(tmp_path / "set")
+    vlmbias.measure(pair, stimuli, limit=1, out=tmp_path / "run")
+    pair[1].image_processor.do_normalize = False
+    with pytest.raises(vlmbias.InputError, match="processor"):
+        vlmbias.measure(pair, stimuli, limit=1, out=tmp_path / "run")
+
+
+def test_several_questions_are_checked_though_one_was(llava, monkeypatch, caplog):
+    observer, real = opened(llava), prefix.State
+    letters(observer, questions=[Question("Which?", opening, tuple("AB")) for opening in ("", "Answer:")])
+    monkeypatch.setattr(prefix, "State", lambda cache, length, position, rows: real(cache, length, position + 1, rows))
+    letters(observer)
+    assert "fast path is off" in caplog.text
+
+
+def test_reasoning_keeps_its_marks(tmp_path):
+    tokenizer = AutoProcessor.from_pretrained(build("gemma4", tmp_path)).tokenizer
+    tokenizer.add_tokens(["<|channel>", "<channel|>"], special_tokens=True)
+    tokens = tokenizer.encode("<|channel>a cat<channel|>B", add_special_tokens=False)
+    assert decode_reply(tokenizer, [*tokens, tokenizer.eos_token_id]) == "<|channel>a cat<channel|>B"
+
+
 def test_a_resumed_run_keeps_its_dtype(llava, cli, tmp_path):
     command = "measure", "--model", llava, "--stimuli", write_set(tmp_path / "set"), "--out", "run", "--json"
     assert cli(*command, "--limit", 2, "--dtype", "float16").status == 0
@@ -230,6 +255,7 @@ def with_own_code(folder):
         (with_own_code, (), "--trust-remote-code"),
         (str, ("--prompt", "What is <image> here?"), "holds <image>"),
         (str, ("--quantize", "3bit"), "Unknown quantization"),
+        (str, ("--revision", "main"), "no effect"),
         (str, ("--device", "abacus"), "cannot be used"),
     ],
 )

@@ -100,7 +100,7 @@ def test_another_judge_is_another_condition_and_its_failures_are_asked_again(mea
 )
 def test_verdicts(count, verdict, places):
     class Scripted:
-        name, revision = "scripted", None
+        name, revision, address = "scripted", None, None
 
         def attempt(self, conversations, max_tokens):
             assert "a {caption}" in conversations[0][0]["content"]

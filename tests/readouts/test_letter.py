@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -51,3 +53,24 @@ def test_a_wrong_answer_prefix_is_obeyed_and_flagged(tmp_path):
     (result,) = vlmbias.measure(observer, stimuli, answer_prefix="", out=tmp_path / "run")
     assert result.answer_mass == pytest.approx(1e-3)
     assert any("mass" in warning.code for warning in result.warnings)
+
+
+def test_a_lead_in_that_names_a_label_is_not_taken(tmp_path):
+    vlmbias.measure(Talker("It is a bee (B)", "It is a bee ("), write_set(tmp_path / "set"), out=tmp_path / "run")
+    assert "bee" not in json.loads((tmp_path / "run" / "run.json").read_text())["answer_prefix"]
+
+
+@pytest.mark.parametrize("room", [0, 1])
+def test_the_lead_in_is_sought_within_the_memory(tmp_path, room):
+    class Small(Talker):
+        def score_letters(self, images, questions):
+            if len(images) > room:
+                raise MemoryError
+            return super().score_letters(images, questions)
+
+    call = Small(" Answer: B", " Answer:"), write_set(tmp_path / "set")
+    if room:
+        assert vlmbias.measure(*call, out=tmp_path / "run")[0].hits["shape"] == 24
+    else:
+        with pytest.raises(vlmbias.VlmbiasError, match="single image"):
+            vlmbias.measure(*call, out=tmp_path / "run")

@@ -124,3 +124,11 @@ def test_the_front_is_what_no_survivor_beats_in_both():
     points = {name: tuple(np.round(point, 9)) for name, point in (points | {"neutral": (0, 0)}).items()}
     unbeaten = {p for p in points.values() if not any(q != p and min(np.subtract(q, p)) >= 0 for q in points.values())}
     assert {points[name] for name in race.front} == unbeaten
+
+
+def test_every_start_is_tried_or_pointed_out(caplog):
+    form, starts = Form(NAMED, "label"), [f"Look {count} times. => It is a" for count in range(30)]
+    phrases = phrases_for(NAMED, "a").model_copy(update={"starts": ["Is it a cat? => A", *starts]})
+    proposed = Evolver(form, phrases, 0).propose(Race(None, 100, form.neutral, Goal(0, 0.03)), 48)
+    assert set(starts) <= set(map(candidate_text, proposed))
+    assert "'Is it a cat? => A' is left out: it names a label" in caplog.text

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from vlmbias.analysis.hits import label_codes
-from vlmbias.analysis.intervals import percentiles, ratio, stimulus_bootstrap
+from vlmbias.analysis.intervals import ratio, spread, stimulus_bootstrap
 from vlmbias.analysis.result import Consistency
 from vlmbias.trials import CUE, Block
 
@@ -56,7 +56,7 @@ def _mean_kappa(pairs: Iterable[tuple[np.ndarray, np.ndarray]], n: int, interval
     draws = _kappas(stimulus_bootstrap(rows, resamples=RESAMPLES))[:, defined].mean(axis=1) if interval else None
     return Consistency(
         kappa=float(kappas[0, defined].mean()),
-        interval=None if draws is None else percentiles(draws),
+        interval=None if draws is None else spread(draws),
         n=n,
         pairs=int(defined.sum()),
     )

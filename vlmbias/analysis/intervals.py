@@ -81,6 +81,12 @@ def percentiles(draws: np.ndarray) -> Interval | None:
     return float(low), float(high)
 
 
+def spread(draws: np.ndarray) -> Interval | None:
+    """`percentiles`, or None where the draws are alike, since no sample gives certainty."""
+    interval = percentiles(draws)
+    return None if interval is None or interval[1] - interval[0] < 1e-9 else interval
+
+
 def envelope(first: Interval | None, second: Interval | None) -> Interval | None:
     """The smallest interval that holds both."""
     if first is None or second is None:

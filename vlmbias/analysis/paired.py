@@ -10,10 +10,10 @@ from vlmbias.analysis.intervals import (
     batches,
     envelope,
     patterns,
-    percentiles,
     ratio,
     shares,
     source_bootstrap,
+    spread,
     stimulus_bootstrap,
 )
 from vlmbias.analysis.result import Intervals, Shift
@@ -78,9 +78,9 @@ def shift_between(
         interval=interval,
         source_interval=source_interval,
         hits=dict(zip(cues, change.tolist(), strict=True)),
-        hits_interval={name: percentiles(gains[:, i]) for i, name in enumerate(cues)},
+        hits_interval={name: spread(gains[:, i]) for i, name in enumerate(cues)},
         accuracy=float((second.sum() - first.sum()) / len(rows)),
-        accuracy_interval=percentiles(gains.sum(axis=1)),
+        accuracy_interval=spread(gains.sum(axis=1)),
         p_value=p_accuracy if width == 1 else None if None in (before[cue], after[cue]) else p_bias,
         hits_p_value=p_hits,
         accuracy_p_value=p_accuracy,
@@ -116,7 +116,7 @@ def _bias_intervals(draws: np.ndarray, cues: Sequence[str]) -> Intervals:
     if len(cues) < 2:
         return dict.fromkeys(cues)
     change = shares(draws[:, len(cues) :]) - shares(draws[:, : len(cues)])
-    return {cue: percentiles(change[:, i]) for i, cue in enumerate(cues)}
+    return {cue: spread(change[:, i]) for i, cue in enumerate(cues)}
 
 
 def _permutation_test(first: np.ndarray, second: np.ndarray, cue: int, resamples: int, seed: int) -> list[float]:

@@ -44,7 +44,10 @@ def compare(*sources: str, reparse: bool = False, calibrate: bool = False, json:
     found = scoring.compare(*sources, reparse=reparse, calibrate=calibrate)
     if json:
         print_json(found.to_json())
-    elif len(found.names) == 2:
+        return
+    if calibrated := [name for name, result in zip(found.names, found.results, strict=True) if result.calibrated]:
+        print_wrapped(f"Calibrated: {', '.join(calibrated)}", style="bold")
+    if len(found.names) == 2:
         _print_pair(found[0])
     else:
         _print_many(found)

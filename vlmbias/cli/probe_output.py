@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from vlmbias.cli.output import percent, percent_range, print_table, say
 from vlmbias.cli.results import points, points_range, print_fitted, print_warnings, print_wrapped
 from vlmbias.errors import InputError
-from vlmbias.files import write_whole
+from vlmbias.files import user_path, write_whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -74,7 +74,7 @@ def save_plots(results: Sequence["ProbeResult"], path: Path | None) -> None:
 def save_plot(figure: "Figure", path: Path, caption: str) -> None:
     content = io.BytesIO()
     figure.savefig(content, format=path.suffix.lower()[1:], dpi=150)
-    write_whole(path.expanduser(), content.getvalue())
+    write_whole(user_path(path), content.getvalue())
     log.info("Saved %s (%s).", path, caption)
 
 

@@ -77,13 +77,18 @@ def score(
 
 def _print_standing(results: "Results") -> None:
     from vlmbias.scoring import published, row_names
+    from vlmbias.stimuli.cards import known_card
 
     reference = published()
     cue, table = reference.cues[0], reference.table.fillna({"template": ""})
     rows = [(r.bias, r.model, f"{r.readout} {r.template}".strip(), r.n, r.accuracy) for r in table.itertuples()]
+    chance, skipped = len(reference.cues) / len(known_card(reference.stimuli).labels), []
     for name, result in zip(row_names(results), results, strict=True):
-        if set(result.cues) == set(reference.cues) and result.bias[cue] is not None:
+        is_alike = set(result.cues) == set(reference.cues) and result.chance == chance and not result.perturbation
+        if is_alike and result.bias[cue] is not None:
             rows.append((result.bias[cue], f"* {name}", result.readout or "", result.n, result.accuracy))
+        else:
+            skipped.append(name)
     rows.sort(key=lambda row: -row[0])
     say()
     say(f"Among published models on {reference.stimuli}", style="bold")
@@ -91,3 +96,5 @@ def _print_standing(results: "Results") -> None:
     print_fitted(["", "readout", "n", "accuracy", f"{cue} bias"], cells)
     note = f"* marks your sources, which are comparable only if measured on {reference.stimuli}. {reference.credit}"
     print_wrapped(note, style="dim")
+    if skipped:
+        print_wrapped(f"Left out, for a perturbation, another task or no bias: {', '.join(skipped)}.", style="dim")

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from vlmbias import __version__
+from vlmbias.errors import VlmbiasError, is_out_of_memory
 from vlmbias.experiment.conditions import Condition
 from vlmbias.experiment.progress import show_progress
-from vlmbias.experiment.schedule import Job, Runner, missing_jobs
+from vlmbias.experiment.schedule import NO_MEMORY, Job, Runner, missing_jobs
+from vlmbias.files import user_path
 from vlmbias.observers.opening import open_observer, split_prefix
 from vlmbias.observers.protocols import Observer
 from vlmbias.options import ModelOptions, split_options
@@ -126,16 +128,25 @@ class Experiment:
         if not self.folder.exists or self._lacks_lead_in():
             self.load()
         if isinstance(self.readout, Letter) and self._lacks_lead_in():
-            has_conflicts = any(stimulus.is_conflict for stimulus in self.stimuli.stimuli)
-            probes = self.stimuli.sample(_LEAD_IN_STIMULI if has_conflicts else None)[:_LEAD_IN_STIMULI]
-            self._record.answer_prefix = self.readout.find_lead_in([read_image(s.path) for s in probes])
-            if self._record.answer_prefix:
-                log.info("The letter is read after the lead-in %r.", self._record.answer_prefix)
+            self._record.answer_prefix = self._find_lead_in(self.readout)
         table = self.stimuli.table().assign(digest=[stimulus.digest for stimulus in self.stimuli.stimuli])
         held = self.folder.open(self._record, table)
         if self._lacks_lead_in():
             self._use_lead_in(held.answer_prefix)
         self._is_open = True
+
+    def _find_lead_in(self, readout: Letter) -> str:
+        has_conflicts = any(stimulus.is_conflict for stimulus in self.stimuli.stimuli)
+        probes = self.stimuli.sample(_LEAD_IN_STIMULI if has_conflicts else None)[:_LEAD_IN_STIMULI]
+        try:
+            lead_in = readout.find_lead_in([read_image(stimulus.path) for stimulus in probes])
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise VlmbiasError(NO_MEMORY) from error
+            raise
+        if lead_in:
+            log.info("The letter is read after the lead-in %r.", lead_in)
+        return lead_in
 
     def _lacks_lead_in(self) -> bool:
         return isinstance(self.readout, Letter) and self.readout.lead_in is None
@@ -151,7 +162,7 @@ def as_begun(folder: RunFolder, model: Any, options: ModelOptions) -> ModelOptio
         return options
     held = folder.record.observer
     kept: dict[str, Any] = {}
-    if options.dtype == "auto" and held.dtype:
+    if options.dtype == "auto" and held.dtype and split_prefix(model)[0] not in ("openai", "python"):
         kept["dtype"] = held.dtype
     is_same_model = split_prefix(held.model)[1] == split_prefix(model)[1]
     if options.revision is None and is_same_model and re.fullmatch("[0-9a-f]{40}", held.revision or ""):
@@ -161,14 +172,16 @@ def as_begun(folder: RunFolder, model: Any, options: ModelOptions) -> ModelOptio
 
 def default_folder(model: Any, stimuli_name: str) -> Path:
     """`runs/<model>/<stimuli>`."""
-    if isinstance(model, Observer):
+    if isinstance(model, os.PathLike):
+        model = os.fspath(model)
+    elif isinstance(model, Observer):
         model = model.record.model.replace(":", "-")
     elif not isinstance(model, str):
         network = model[0] if isinstance(model, tuple) and model else model
         model = getattr(network, "name_or_path", None) or type(network).__name__
     prefix, name = split_prefix(model)
     if prefix != "open_clip" or Path(name).exists():
-        name = Path(name).expanduser().resolve().name if Path(name).is_dir() else Path(name).name
+        name = user_path(name).resolve().name if Path(name).is_dir() else Path(name).name
     parts = f"{prefix}-{name}" if prefix else name, stimuli_name
     return Path("runs", *(re.sub(r"[^\w.@+-]+", "-", part).strip("-.") or "unnamed" for part in parts))
 

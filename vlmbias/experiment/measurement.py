@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from vlmbias.analysis.summary import group_column
-from vlmbias.errors import InputError
+from vlmbias.errors import InputError, unknown
 from vlmbias.experiment.conditions import Condition
 from vlmbias.experiment.experiment import Experiment
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
-from vlmbias.prompts import Prompt
+from vlmbias.prompts import Prompt, named_prompts
 from vlmbias.scoring import Results
-from vlmbias.stimuli import StimulusSet, parse_perturbations
-
-T = TypeVar("T")
+from vlmbias.stimuli import Perturbation, StimulusSet, parse_perturbations
 
 
 def measure(
@@ -76,11 +74,16 @@ def measured_conditions(
 ) -> list[Condition]:
     """Every prompt under every perturbation. The baseline is added if it is not among the prompts."""
     chosen = experiment.prompts(_several(prompt), _several(prompts))
-    if baseline is not None and baseline not in {each.name for each in chosen}:
+    names = [each.name for each in chosen]
+    # A condition's name, such as `neutral+orders=2`, stands for its prompt.
+    if baseline is not None and not any(baseline == name or baseline.startswith(f"{name}+") for name in names):
+        known = named_prompts({cue: cue for cue in experiment.stimuli.cues})
+        if len(baseline.split()) == 1 and baseline not in known:
+            raise unknown("baseline", baseline, dict.fromkeys([*names, *known]))
         chosen = experiment.prompts([baseline, *chosen])
-    perturbations = [*dict.fromkeys(parse_perturbations(_several(perturb)))] or [None]
+    perturbations: Sequence[Perturbation | None] = parse_perturbations(_several(perturb)) or [None]
     return [Condition(each, perturbation, orders, repeats) for each in chosen for perturbation in perturbations]
 
 
-def _several(value: T | Sequence[T]) -> list[Any]:
+def _several(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]

@@ -18,6 +18,8 @@ from vlmbias.stimuli import Perturbation, Stimulus, read_image
 
 log = logging.getLogger(__name__)
 
+NO_MEMORY = "Memory ran out on a single image. Try --quantize 4bit, --device-map auto or a smaller model."
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -106,9 +108,7 @@ class Runner:
                 if not is_out_of_memory(error):
                     raise
                 if len(batch) == 1:
-                    raise VlmbiasError(
-                        "Memory ran out on a single image. Try --quantize 4bit, --device-map auto or a smaller model."
-                    ) from error
+                    raise VlmbiasError(NO_MEMORY) from error
                 self.batch_size = len(batch) // 2
                 log.warning("Memory ran out. Going on with batches of %d.", self.batch_size)
                 continue

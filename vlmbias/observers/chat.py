@@ -9,6 +9,7 @@ from PIL.Image import Image
 from vlmbias.errors import InputError, first_line
 from vlmbias.files import content_key
 from vlmbias.observers.protocols import Question
+from vlmbias.parsing import is_thinking_mark
 
 _LABEL_ENDS = (".", ",", "\n")
 # A processor's switch for tiling, and the setting that gives the size of one tile.
@@ -64,7 +65,7 @@ class ChatFormat:
         """The text of the tokens that follow the opening."""
         # Decoded together with it, since some tokenizers drop the space before a first word.
         opening = list(self.opening_tokens(question))
-        before, both = (self.tokenizer.decode(t, skip_special_tokens=True) for t in (opening, [*opening, *tokens]))
+        before, both = (decode_reply(self.tokenizer, t) for t in (opening, [*opening, *tokens]))
         return both.removeprefix(before)
 
     def letter_tokens(self, letter: str) -> list[int]:
@@ -74,10 +75,10 @@ class ChatFormat:
         spellings = {
             self._vocabulary.get(letter),
             *(ids[0] for text in (letter, f" {letter}") if len(ids := self._tokens_after("Answer:", text)) == 1),
-        } - {None, self.tokenizer.unk_token_id}
-        if not spellings:
+        } - {self.tokenizer.unk_token_id}
+        if not (tokens := sorted(token for token in spellings if token is not None)):
             raise InputError(f"This model has no token for the letter {letter}. Use --readout label.")
-        return self._letters.setdefault(letter, sorted(spellings))
+        return self._letters.setdefault(letter, tokens)
 
     def label_paths(self, question: Question) -> list[list[tuple[int, ...]]]:
         """For each label, the token sequences after the opening whose probabilities add up to its own.
@@ -159,6 +160,16 @@ class ChatFormat:
         added = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
         media = [getattr(self.processor, f"{kind}_token", None) for kind in ("image", "video", "audio", "boi")]
         return tuple({str(token) for token in (*self.tokenizer.all_special_tokens, *added, *media) if token})
+
+
+def decode_reply(tokenizer: Any, tokens: Sequence[int]) -> str:
+    """The text without control tokens, but for those around reasoning, which must not pass for the answer."""
+    text, start = "", 0
+    for place, piece in enumerate(tokenizer.convert_ids_to_tokens(list(tokens))):
+        if is_thinking_mark(piece or ""):
+            text += tokenizer.decode(list(tokens[start:place]), skip_special_tokens=True) + piece
+            start = place + 1
+    return text + tokenizer.decode(list(tokens[start:]), skip_special_tokens=True)
 
 
 def _find_tile(processor: Any) -> tuple[str, int] | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from vlmbias.errors import InputError, VlmbiasError, first_line, is_out_of_memory
 from vlmbias.files import content_key
+from vlmbias.observers.chat import decode_reply
 from vlmbias.observers.checkpoints import find_checkpoint, loading
 from vlmbias.observers.opening import split_prefix
 
@@ -30,6 +31,7 @@ def open_chat_model(name: str, base_url: str | None = None, *, device: str = "au
 class ChatModel(ABC):
     name: str
     revision: str | None = None
+    address: str | None = None
 
     @property
     @abstractmethod
@@ -66,6 +68,7 @@ class _EndpointChat(ChatModel):
         self.name = f"openai:{name}"
         self._client = EndpointClient(name, base_url)
         self._client.address.check_key()
+        self.address = self._client.address.url
 
     @property
     def context_tokens(self) -> int:
@@ -149,7 +152,7 @@ class _LocalChat(ChatModel):
             repetition_penalty=1.0,
             logits_processor=[Sampler(temperature, seeds)],
         )
-        return tokenizer.batch_decode(output[:, width:], skip_special_tokens=True)
+        return [decode_reply(tokenizer, tokens) for tokens in output[:, width:].tolist()]
 
     def _encode(self, messages: Conversation) -> list[int]:
         turns = [{**message, "content": self._as_text(message["content"])} for message in messages]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vlmbias.errors import InputError, VlmbiasError, first_line
-from vlmbias.files import cache_dir, content_key, file_digest, write_whole
+from vlmbias.files import cache_dir, content_key, file_digest, user_path, write_whole
 
 _SETTINGS = (".json", ".jinja", ".txt", ".model", ".py")
 _MODEL_FILES = {*_SETTINGS, ".safetensors", ".bin", ".pt", ".pth", ".gguf"}
@@ -46,7 +46,7 @@ def find_checkpoint(
     name: str, revision: str | None = None, config_files: tuple[str, ...] = ("config.json", "open_clip_config.json")
 ) -> Checkpoint:
     """Pin a model to its version, and read the first of the config files that it has."""
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     is_local = folder.is_dir()
     if not is_local and (name.startswith((".", "/", "~")) or folder.exists() or name.count("/") > 1):
         raise InputError(f"There is no model folder {name}.")

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from vlmbias.errors import InputError, VlmbiasError, first_line, unknown
-from vlmbias.files import content_key, file_digest
+from vlmbias.files import content_key, file_digest, user_path
 from vlmbias.observers.engine_options import parse_engine_options
 from vlmbias.observers.protocols import Observer
 from vlmbias.options import ModelOptions
@@ -65,7 +65,7 @@ def _import(place: str) -> ModuleType:
     if not place.endswith(".py") and all(part.isidentifier() for part in place.split(".")):
         _add_to_path(Path.cwd())
         return importlib.import_module(place)
-    path = Path(place).expanduser().resolve()
+    path = user_path(place).resolve()
     # Its own name might be that of a module in use, as with clip.py or timm.py.
     spec = importlib.util.spec_from_file_location(f"_observer_{content_key(str(path))[:12]}", path)
     if not path.is_file() or spec is None:

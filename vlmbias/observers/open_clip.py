@@ -13,6 +13,7 @@ import open_clip
 from PIL.Image import Image
 
 from vlmbias.errors import InputError, unknown
+from vlmbias.files import user_path
 from vlmbias.observers.checkpoints import find_checkpoint, loaded_checkpoint, loading, weights_digest
 from vlmbias.observers.encoder import EncoderObserver, as_array, processing_digest
 from vlmbias.observers.protocols import Question
@@ -95,7 +96,7 @@ class OpenClipObserver(_OpenClip):
             repository, _, file = self._tag["hf_hub"].rpartition("/")
             self._hub_file = repository, file or _WEIGHTS
             return name, _commit(repository, revision)
-        self._path = Path(weights).expanduser()
+        self._path = user_path(weights)
         if not self._path.is_file():
             tags = open_clip.list_pretrained_tags_by_model(architecture)
             raise unknown(f"tag or weights file for {architecture}:", weights, tags)

@@ -36,7 +36,7 @@ def engine_settings(checkpoint: Checkpoint, options: ModelOptions, dtype: str) -
         raise InputError("vLLM places the model itself. Choose GPUs with CUDA_VISIBLE_DEVICES and --tensor-parallel.")
     if options.quantize == "8bit":
         raise InputError("vLLM has no 8-bit bitsandbytes. Use --quantize fp8 or 4bit.")
-    settings = {
+    settings: dict[str, Any] = {
         "model": checkpoint.name,
         "revision": checkpoint.hub_revision,
         "tokenizer_revision": checkpoint.hub_revision,
@@ -50,7 +50,12 @@ def engine_settings(checkpoint: Checkpoint, options: ModelOptions, dtype: str) -
     }
     if options.plain:
         settings |= {"enable_prefix_caching": False, "mm_processor_cache_gb": 0}
-    return settings | parse_engine_options(options.engine_option, _RESERVED)
+    settings |= parse_engine_options(options.engine_option, _RESERVED)
+    # In 16 bits options often tie, and the earlier one would always win. vLLM refuses this for a quantized head.
+    has_plain_head = not checkpoint.config.get("quantization_config", {}).get("lm_head")
+    if dtype != "float32" and has_plain_head and isinstance(overrides := settings.get("hf_overrides", {}), dict):
+        settings["hf_overrides"] = {"head_dtype": "float32"} | overrides
+    return settings
 
 
 def recorded_options(options: ModelOptions) -> dict[str, Any]:

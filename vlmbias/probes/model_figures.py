@@ -10,6 +10,7 @@ import pandas as pd
 from vlmbias.analysis import Caveat, Result, summarise
 from vlmbias.analysis.result import Shares
 from vlmbias.errors import InputError
+from vlmbias.files import user_path
 from vlmbias.probes.finding import probe_results
 from vlmbias.probes.model_table import read_model_table
 from vlmbias.probes.results import ProbeResult
@@ -70,8 +71,8 @@ def gather(
     """A row for each model. A run's columns are named as in `cue-conflict:accuracy`."""
     found, tables, by_source = _Gathering(), [], defaultdict(list)
     for source in sources:
-        is_file = isinstance(source, str | Path) and Path(source).expanduser().is_file()
-        table = read_model_table(Path(str(source)).expanduser(), name, group) if is_file else None
+        is_file = isinstance(source, str | Path) and user_path(source).is_file()
+        table = read_model_table(user_path(str(source)), name, group) if is_file else None
         if table is not None:
             tables.append((str(source), table))
             continue

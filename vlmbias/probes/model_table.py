@@ -44,7 +44,8 @@ def read_model_table(path: Path, name: str | None = None, text: str | None = Non
     key = next(found for column in wanted if (found := sheet.name(column)))
     models = sheet.filled(key).map(tidy)
     sheet.require(~models.str.casefold().duplicated(), key, "is there twice, and a model may count only once")
-    sheet.require(~models.str.casefold().isin(["total", "mean", "average", "median"]), key, "is a summary, not a model")
+    is_summary = models.str.fullmatch(r"(?i)(total|sum|mean|average|avg|median|overall)\.?")
+    sheet.require(~is_summary, key, "is a summary, not a model")
     texts = {column: sheet.text(column).map(_plain) for column in sheet.cells.columns if column != key}
     numerals = {c: cells for c in texts if c != sheet.name(text or "") and (cells := _numerals(sheet, c)) is not None}
     marks = {column: _decimal_marks(cells) for column, cells in numerals.items()}

@@ -51,7 +51,8 @@ class ChatJudge:
         self._model = model
         self._max_tokens = _LONGEST_VERDICT if model.revision else _LONGEST_HOSTED_VERDICT
         self._has_answered = False
-        self.settings = {"judge": {"model": model.name, "revision": model.revision, "question": self._question}}
+        version = {"address": model.address} if model.address else {"revision": model.revision}
+        self.settings = {"judge": {"model": model.name, **version, "question": self._question}}
 
     def load(self) -> None:
         """A first question shows a wrong key or name before any caption has been paid for."""

@@ -11,6 +11,7 @@ from PIL.Image import Image
 from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.observers.protocols import Observer, Question, Scores
 from vlmbias.options import ReadoutOptions
+from vlmbias.parsing import LabelFinder
 from vlmbias.prompts import LETTERS, NEUTRAL, named_prompts, rotated
 from vlmbias.readouts.base import Answer, Ask, Readout
 from vlmbias.stimuli.sets import StimulusSet
@@ -29,6 +30,7 @@ class Letter(Readout):
         super().__init__(observer, stimuli, options)
         if options.answer_prefix and not observer.takes_opening:
             raise InputError(f"The reply of {observer.record.model} cannot be opened for it, so drop --answer-prefix.")
+        self._finder = LabelFinder(self.labels, stimuli.synonyms)
         self.letters = tuple(LETTERS[: len(self.labels)])
         self.lead_in = options.answer_prefix if observer.takes_opening else ""
         """What is filled in before the letter. None until it is known."""
@@ -47,14 +49,17 @@ class Letter(Readout):
         """What the model says before its letter under the neutral prompt, such as ` Answer:`.
 
         The candidates come from its own greedy replies, and the one that leaves the letters most probability wins.
+        The images go one at a time, since no batch size is known to fit yet.
         """
         question = replace(self._question(Ask(named_prompts({})[NEUTRAL].wording(self.name))), opening="")
         candidates = [""]
         if "generate" in self.observer.abilities:
             letter = re.compile(rf"(?<![\w'’])[{''.join(self.letters)}](?![\w'’]| [a-z])")
-            for (reply,) in self.observer.generate(images, [replace(question, max_tokens=_LONGEST_LEAD_IN)]):
-                if found := letter.search(reply or ""):
-                    lead_in = reply[: found.start()]
+            for image in images:
+                ((reply,),) = self.observer.generate([image], [replace(question, max_tokens=_LONGEST_LEAD_IN)])
+                found = letter.search(reply or "")
+                # Words that name a label would give one stimulus's answer to all the others.
+                if found and not self._finder.mentions(lead_in := found.string[: found.start()]):
                     # Most tokenizers join the space to the letter, but some give it a token of its own.
                     candidates += [lead_in.rstrip(" "), lead_in]
             # Decoding may drop such a space at the start. And a model that named no letter may do so when led.
@@ -62,7 +67,8 @@ class Letter(Readout):
         candidates = list(dict.fromkeys(candidates))
         if len(candidates) == 1:
             return ""
-        rows = self.observer.score_letters(images, [replace(question, opening=c) for c in candidates])
+        questions = [replace(question, opening=candidate) for candidate in candidates]
+        rows = [row for image in images for row in self.observer.score_letters([image], questions)]
         if any(scores is None for row in rows for scores in row):
             raise VlmbiasError("The model failed to answer while its lead-in was sought. Try again.")
         mass = np.mean([[np.nansum(np.exp(scores.logp)) for scores in row] for row in rows], axis=0)

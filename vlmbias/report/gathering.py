@@ -16,6 +16,7 @@ from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.humans import GROUPS, human_download
 from vlmbias.runs.psychophysics import HUMAN
 from vlmbias.scoring import Results, load_sources, row_names
+from vlmbias.scoring.names import is_special
 from vlmbias.steering import Search, Steering, read_searches
 from vlmbias.stimuli.cards import STANDARD
 
@@ -142,7 +143,7 @@ def _name_rows(rows: Sequence[Row]) -> None:
     # With one observer `row_names` gives the conditions alone, and a figure has no heading to name the model.
     if len({(block.source, block.model) for block in blocks}) == 1:
         observer = blocks[0].model or blocks[0].source
-        is_lone_log = len(blocks) == 1 and blocks[0].prompt is None
+        is_lone_log = len(blocks) == 1 and blocks[0].prompt is None and not is_special(blocks[0])
         names = [observer] if is_lone_log else [f"{observer} {name}" for name in names]
     counts = Counter(block.model for block in blocks)
     for row, name in zip(rows, names, strict=True):

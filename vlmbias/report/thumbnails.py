@@ -13,7 +13,7 @@ from PIL import Image
 
 from vlmbias.downloads import tree_digest
 from vlmbias.errors import InputError
-from vlmbias.files import file_digest
+from vlmbias.files import file_digest, user_path
 from vlmbias.report.rows import Chapter
 from vlmbias.stimuli import cached_folder, hub, known_card, known_names, read_image
 from vlmbias.stimuli.archives import ARCHIVE_SUFFIX, unpack
@@ -79,7 +79,7 @@ def _thumbnail(path: Path) -> str | None:
 
 def _roots(spec: str, depth: int = 0) -> Iterator[Path]:
     """The folders that may hold a set's files. Loading the set instead could download it, and checks every file."""
-    name, path = spec.removeprefix(KNOWN), Path(os.path.expanduser(spec))  # noqa: PTH111 - Path's raises for ~unknown
+    name, path = spec.removeprefix(KNOWN), user_path(spec)
     if name in known_names() and (cached := cached_folder(name)):
         yield cached
     if spec.startswith(hub.PREFIX):
@@ -98,7 +98,7 @@ def _roots(spec: str, depth: int = 0) -> Iterator[Path]:
             yield card.download.path
         if card.images and card.images.startswith(hub.PREFIX):
             yield from _roots(card.images)
-        elif card.images and (inner := (folder / Path(card.images).expanduser()).resolve()) != path.resolve():
+        elif card.images and (inner := (folder / user_path(card.images)).resolve()) != path.resolve():
             yield from _roots(str(inner), depth + 1)
     yield folder
 

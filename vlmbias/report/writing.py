@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vlmbias.errors import InputError, at_least, unknown
-from vlmbias.files import write_whole
+from vlmbias.files import user_path, write_whole
 from vlmbias.probes import ProbeResults
 from vlmbias.report.exhibits import Exhibit, Section
 from vlmbias.report.gallery import galleries
@@ -68,7 +68,7 @@ def write_report(
     calibrate: bool = False,
 ) -> Report:
     """Write a self-contained HTML report on stored trials. The arguments are the flags of `vlmbias report`."""
-    path, folder = Path(out).expanduser(), None if figures is None else Path(figures).expanduser()
+    path, folder = user_path(out), None if figures is None else user_path(figures)
     _check_places(path, folder)
     kinds = _formats(formats, folder)
     at_least(0, gallery=gallery)

@@ -87,6 +87,7 @@ def _block(sheet: Sheet, cue_columns: list[str]) -> Block:
         if column.startswith(LOGP):
             if scored:
                 columns[column] = sheet.numbers(name)
+                sheet.require(columns[column] != float("inf"), name, "is no log-probability")
         elif column == "mentions":
             if sheet.text(name).any():
                 columns[column] = pd.Series({line: _names(sheet, line, name) for line in sheet.cells.index})

@@ -17,7 +17,7 @@ from filelock import FileLock
 from pydantic import ValidationError
 
 from vlmbias.errors import InputError, VlmbiasError, first_line, unknown
-from vlmbias.files import write_whole
+from vlmbias.files import user_path, write_whole
 from vlmbias.runs.records import FORMAT_VERSION, TRIAL_KEY, TRIAL_SCHEMA, ConditionRecord, RunRecord
 from vlmbias.trials import LOGP, Block
 
@@ -30,7 +30,7 @@ class RunFolder:
     """One observer's trials on one stimulus set. Any number of processes may read and write it at once."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self._parts: dict[Path, pa.Table | None] = {}
 
     @property

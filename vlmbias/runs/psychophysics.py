@@ -23,6 +23,9 @@ _PREFIX = re.compile(r"^\d+_(?P<experiment>[^_]+)_[^_]+_[^_]+_[^_]+_\d+_")
 # Each experiment's code, with its name here. The last two show different images under the same file names.
 _INSTRUCTIONS = {"s5n": "neutral", "scg": "shape-instruction", "stg": "texture-instruction"}
 _SETS = {"edg": "edges", "sif": "silhouettes"}
+# A model's log has bare image names, and only its file's name tells those two apart.
+_FILE_PREFIXES = {"edge": "edg", "silhouette": "sif"}
+_PERTURBATION = re.compile(r"[a-z-]+(@\d)?:[\d.e-]+")
 
 
 def fits(columns: set[str]) -> bool:
@@ -38,19 +41,24 @@ def read(sheets: Sequence[Sheet], source: str) -> list[Block]:
     blocks = []
     for (observer, experiment), part in rows.groupby(["observer", "experiment"]):
         name = (_INSTRUCTIONS | _SETS).get(experiment, experiment)
-        for level, trials in part.groupby("level"):
-            parts = [observer] * (rows["observer"].nunique() > 1) + [name] + [level] * (part["level"].nunique() > 1)
+        # Two files of one model may hold any two conditions, so only people's files are pooled.
+        files = part["file"] if observer != HUMAN and part["file"].nunique() > 1 else pd.Series("", part.index)
+        for (file, level), trials in part.groupby([files, "level"]):
+            shows_level = part["level"].nunique() > 1 or _PERTURBATION.fullmatch(level)
+            parts = [observer * (rows["observer"].nunique() > 1), name, file, level if shows_level else ""]
             blocks.append(_block(trials, source, observer, "+".join(filter(None, parts)) or "default"))
     return blocks
 
 
 def _rows(sheet: Sheet) -> pd.DataFrame:
     names = sheet.filled("imagename").map(stem)
+    experiment = _FILE_PREFIXES.get(re.split("[_-]", sheet.path.stem)[0], "")
     rows = pd.DataFrame(
         {
             "subject": sheet.filled("subj"),
             "timed": sheet.text("rt").str.contains(r"[1-9]"),
-            "experiment": names.str.extract(_PREFIX)["experiment"].fillna(""),
+            "experiment": names.str.extract(_PREFIX)["experiment"].fillna(experiment),
+            "file": sheet.path.stem,
             "level": sheet.text("condition").replace({"NaN": "", "nan": "", "0": ""}),
             "image": names.str.replace(_PREFIX, "", regex=True),
             "category": sheet.filled("category"),
@@ -60,7 +68,10 @@ def _rows(sheet: Sheet) -> pd.DataFrame:
     named = {image: split_name(image) for image in rows["image"].unique()}
     pairs = zip(rows["image"], rows["category"], strict=True)
     agree = [len(named[i]) == 2 and spelling_key(named[i][0][0]) == spelling_key(category) for i, category in pairs]
-    rows["conflict"] = agree
+    # In names such as `airplane-0001-sketch-0`, the second part is no class.
+    classes = {*known_card(STANDARD).labels, *map(spelling_key, {*rows["category"], *rows["response"]})}
+    has_second_cue = any(len(parts) == 2 and spelling_key(parts[1][0]) in classes for parts in named.values())
+    rows["conflict"] = agree if has_second_cue else False
     if rows["conflict"].mean() > 0.5:
         sheet.require(rows["conflict"], "imagename", "does not name its category and a second label, as cat1-dog2 does")
     return rows
@@ -94,7 +105,8 @@ def _block(rows: pd.DataFrame, source: str, observer: str, condition: str) -> Bl
     if name := _SETS.get(rows["experiment"].iloc[0]):
         trials[STIMULUS_SET] = name
     model = rows["subject"].iloc[0] if rows["subject"].nunique() == 1 else observer
-    return Block(source, model, None, condition, None, cues, labels, numbered(trials))
+    perturbation = level if _PERTURBATION.fullmatch(level := rows["level"].iloc[0]) else None
+    return Block(source, model, None, condition, None, cues, labels, numbered(trials), perturbation)
 
 
 def table(block: Block) -> pd.DataFrame:
@@ -120,7 +132,7 @@ def table(block: Block) -> pd.DataFrame:
             "rt": "NaN",
             "object_response": trials["pred_label"].astype(object).fillna("na"),
             "category": trials[CUE + (card.cues if len(block.cues) > 1 else block.cues)[0]],
-            "condition": "NaN",
+            "condition": block.perturbation or "NaN",
             "imagename": [f"{name}.png" if stem(name) == name else name for name in names],
         }
     )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vlmbias.errors import InputError, unknown
+from vlmbias.files import user_path
 from vlmbias.runs import exported, psychophysics, study_logs
 from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.humans import GROUPS, fetch_humans
@@ -39,7 +40,7 @@ def read_source(spec: str | Path, *, reparse: bool = False) -> list[Block]:
 def _locate(spec: str) -> tuple[Path, str | None]:
     """Paths and conditions may both hold a #, so the longest path that exists wins."""
     for end in [len(spec), *reversed([place for place, sign in enumerate(spec) if sign == "#"])]:
-        path = Path(spec[:end]).expanduser()
+        path = user_path(spec[:end])
         if end and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name)
             return path, spec[end + 1 :] or None
     if spec.casefold().startswith(psychophysics.HUMAN) and not {"/", "."} & set(spec):

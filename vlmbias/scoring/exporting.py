@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from vlmbias.errors import InputError, unknown
-from vlmbias.files import write_whole
+from vlmbias.files import user_path, write_whole
 from vlmbias.runs import exported, psychophysics
 from vlmbias.runs.sheets import csv_text
 from vlmbias.scoring.sources import Source, load_sources
@@ -16,7 +16,7 @@ def export(source: Source, *, layout: Layout = "vlmbias", reparse: bool = False,
     """The trials as CSV text, which `score` reads back. With `out`, it is also saved in that new file."""
     if layout not in get_args(Layout):
         raise unknown("layout", layout, get_args(Layout))
-    if out is not None and Path(out).expanduser().exists():
+    if out is not None and user_path(out).exists():
         raise InputError(f"{out} already exists. Remove it, or choose another --out.")
     blocks = load_sources(source, reparse=reparse)
     first = blocks[0]
@@ -29,5 +29,5 @@ def export(source: Source, *, layout: Layout = "vlmbias", reparse: bool = False,
     else:
         text = csv_text(exported.table(blocks))
     if out is not None:
-        write_whole(Path(out).expanduser(), text)
+        write_whole(user_path(out), text)
     return text

@@ -79,6 +79,12 @@ def match(first: Block | Shown, second: Block | Shown) -> Match:
     if len(pairs) < max(len(left), len(right)):
         message = f"They saw {len(left)} and {len(right)} stimuli, and are compared on the {len(pairs)} in common."
         warnings.append(Caveat(code="different_stimuli", message=message + doubt))
+    if not by_content and len(cues) == 1 and (ours.known_set is None) != (theirs.known_set is None):
+        message = (
+            f"One saw {ours.known_set or theirs.known_set}, and the other does not say what it saw. They are paired "
+            "by file name, and different sets use the same names."
+        )
+        warnings.append(Caveat(code="unknown_stimuli", message=message))
     if set(map(spelling_key, ours.block.labels)) != set(map(spelling_key, theirs.block.labels)):
         message = "They chose from different lists of labels, so their tasks were not equally hard."
         warnings.append(Caveat(code="different_labels", message=message))

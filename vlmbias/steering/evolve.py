@@ -1,5 +1,6 @@
 """The proposer that needs no second model: it recombines and mutates phrases."""
 
+import logging
 import math
 import random
 from collections import Counter
@@ -9,6 +10,8 @@ from vlmbias.prompts import OPENING_MARK, Wording
 from vlmbias.steering.candidates import PLACEHOLDER, Form
 from vlmbias.steering.phrases import Phrases
 from vlmbias.steering.racing import Race
+
+log = logging.getLogger(__name__)
 
 _TERM = "{term}"
 _PARENTS = 6
@@ -41,6 +44,10 @@ class Evolver:
 
     def propose(self, race: Race, budget: int) -> list[Wording]:
         size = max(math.ceil(budget / (4 if len(race) else 2)), _SMALLEST_ROUND)
+        if not len(race):
+            size = max(size, len(self._starts))
+            if len(self._starts) > budget:
+                log.warning("--budget %d leaves out the last of the %d starts.", budget, len(self._starts))
         size = min(size, budget - len(race))
         parents = [self._recipes[candidate.wording] for candidate in race.ranking[:_PARENTS]]
         recipes = self._offspring(parents) if parents else self._founders()
@@ -61,7 +68,10 @@ class Evolver:
         for text in self._starts:
             frame, _, opening = (part.strip() for part in text.partition(OPENING_MARK))
             recipe = self._fresh() | {"frame": frame, "extra": ""}
-            yield recipe | {"opening": opening} if self._form.has_opening else recipe
+            recipe |= {"opening": opening} if self._form.has_opening else {}
+            if fault := self._form.fault(self._form.wording(self._text(recipe))):
+                log.warning("The start %r is left out: it %s.", text, fault)
+            yield recipe
         while True:
             yield (recipe := self._fresh())
             # A second opening is cheap, since the instruction's tokens are computed once for both.

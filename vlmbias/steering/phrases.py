@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from vlmbias.errors import InputError, first_line, unknown
-from vlmbias.files import shipped
+from vlmbias.files import shipped, user_path
 from vlmbias.stimuli import StimulusSet
 from vlmbias.text_files import read_text
 
@@ -28,7 +28,7 @@ class Phrases(BaseModel):
 
 def phrases_for(stimuli: StimulusSet, cue: str, file: str | Path | None = None) -> Phrases:
     """The user's phrases, then those shipped for a cue of this name, then those for any cue."""
-    banks = [_read(Path(file).expanduser())] if file is not None else []
+    banks = [_read(user_path(file))] if file is not None else []
     banks += [_shipped().get(cue.casefold(), Phrases()), _shipped()["{cue}"]]
     others = " and the ".join(stimuli.phrase(other) for other in stimuli.cues if other != cue) or "rest"
     lists = {}

@@ -9,6 +9,8 @@ from vlmbias.steering.goal import Goal, View
 from vlmbias.steering.record import Verdict
 
 SIGNIFICANCE = 0.05
+FEWEST_SOURCES = 6
+"""Fewer all lean one way by chance more often than that."""
 
 
 def judge(goal: Goal, neutral: Answers, winner: Answers, sources: np.ndarray) -> tuple[Verdict, float]:

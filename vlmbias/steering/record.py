@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from vlmbias.analysis.result import Caveat, Figures, Result, Shift
 from vlmbias.errors import InputError, first_line
-from vlmbias.files import write_whole
+from vlmbias.files import user_path, write_whole
 from vlmbias.prompts import Wording
 
 FILE = "steering.json"
@@ -148,7 +148,7 @@ class SteeringRecord(Figures):
 
 def read_searches(folder: str | Path) -> tuple[Search, ...]:
     """The searches made in a run folder, the oldest first. A folder with no steering.json has none."""
-    file = Path(folder).expanduser() / FILE
+    file = user_path(folder) / FILE
     if not file.is_file():
         return ()
     try:

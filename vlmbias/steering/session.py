@@ -12,7 +12,7 @@ from vlmbias.prompts import Prompt, Wording
 from vlmbias.steering.goal import Goal
 from vlmbias.steering.guidance import choose_strength, guided, turn_dial
 from vlmbias.steering.halves import Half, form_of
-from vlmbias.steering.proof import judge
+from vlmbias.steering.proof import FEWEST_SOURCES, judge
 from vlmbias.steering.racing import Race
 from vlmbias.steering.record import Guidance, Pair, Proof, Search, Settings, read_searches, save_search
 from vlmbias.steering.result import Steering
@@ -175,6 +175,13 @@ class Session:
 
     def _split_caveats(self) -> Iterator[Caveat]:
         stimuli, cue = self.experiment.stimuli, self.experiment.stimuli.cues[0]
+        for name, codes in zip(stimuli.cues, source_numbers(self.split.held_out, stimuli.cues).T, strict=True):
+            if (count := len(set(codes))) < FEWEST_SOURCES:
+                yield Caveat(
+                    code="few_sources",
+                    message=f"The held-out half has {count} source images of {name}, and a test needs "
+                    f"{FEWEST_SOURCES}. No prompt can pass it, however far the bias moves. Add source images.",
+                )
         # Images with one cue, and drawn ones, are made from no other images.
         if len(stimuli.cues) == 1 or (stimuli.name in known_names() and known_card(stimuli.name).generator):
             return
@@ -207,5 +214,6 @@ def _look_caveats(look: int | None) -> Iterator[Caveat]:
         yield Caveat(
             code="held_out_seen",
             message=f"The held-out half has been seen before: this is winner number {look} to be tested on it in this "
-            f"folder. The figures hold if you report every test. If you pick the best, multiply its p-value by {look}.",
+            f"folder. The figures hold if you report every test. If you pick the best, multiply its p-value by the "
+            "number of winners tested.",
         )

@@ -13,6 +13,7 @@ from vlmbias.stimuli.tables import FILE_HEADERS, Table
 logger = logging.getLogger(__name__)
 
 _CLASS_HEADERS = ("label", "class", "category")
+_FLAGS = frozenset({"true", "false", "yes", "no", "y", "n"})
 
 
 def find_column(table: Table, name: str) -> str | None:
@@ -54,7 +55,7 @@ def _plain_cues(table: Table, others: list[str], where: str) -> dict[str, str]:
     """Conflicting cues draw on one list of labels, which tells them from the other columns."""
     values = {name: {spelling_key(cell) for cell in set(table.column(name))} - {""} for name in others}
     candidates = [name for name in others if values[name] and not spelling_key(name).endswith(" source")]
-    words = [name for name in candidates if not _all_numbers(values[name])]
+    words = [name for name in candidates if not _all_numbers(values[name]) and not values[name] <= _FLAGS]
     known = [card.cues for card in map(known_card, known_names()) if len(card.cues) > 1]
     groups = [{name} for name in candidates if name in _CLASS_HEADERS]
     groups += [set(names) for names in known if set(names) <= set(candidates)]
@@ -68,7 +69,8 @@ def _plain_cues(table: Table, others: list[str], where: str) -> dict[str, str]:
         merged = [set(candidates)]
     if not candidates:
         raise InputError(f"{where} has no column of labels beside its files.")
-    if len(merged) != 1:
+    # A column of answers shares the cues' labels too.
+    if len(merged) != 1 or any(set(names) < merged[0] for names in known):
         raise InputError(
             f"{where}: it isn't plain which of {', '.join(candidates)} are the cues. Pick them with --cues."
         )

@@ -40,11 +40,11 @@ def make_frequency(
         )
     refuse_filled(Path(out))
     sources = _one_cue(photos, out)
-    short_sides = set()
+    short_sides: set[int] = set()
 
     def hybrid(low: Stimulus, high: Stimulus) -> Image.Image:
         greys = [read_image(photo.path).convert("L") for photo in (low, high)]
-        short_sides.update(min(grey.size) for grey in greys)
+        short_sides.update(min(grey.size) for grey in greys if grey.size != (pixels, pixels))
         coarse, fine = (to_array(centre_crop(grey, pixels)) for grey in greys)
         return to_image(filters.low_pass(coarse, cutoff) + filters.high_pass(fine, cutoff))
 
@@ -55,7 +55,7 @@ def make_frequency(
         "phrases": known.phrases,
     }
     made = _compose(Path(out), card, (sources, sources), hybrid, count, seed, ".jpg", cutoff=cutoff)
-    if min(short_sides) * CROP_SHARE < pixels:
+    if short_sides and min(short_sides) * CROP_SHARE < pixels:
         logger.warning(
             "Photos as small as %d px were enlarged, which weakens their high band. --pixels %d would avoid that.",
             min(short_sides),

@@ -113,9 +113,11 @@ def _named_as_conflicts(names: dict[str, list[tuple[str, str]]], classes: dict[s
     named = {id: [spelling_key(label) for label, _ in parts] for id, parts in names.items() if parts}
     if 2 * len(named) < len(names):
         return False
-    if len(set(classes.values())) < 2 or any(spelling_key(classes[id]) in labels for id, labels in named.items()):
+    if len(set(classes.values())) < 2:
         return True
     first, second = ({labels[place] for labels in named.values()} for place in (0, 1))
+    if any(spelling_key(classes[id]) in labels for id, labels in named.items()):
+        return min(len(first), len(second)) > 1
     return len(first) > 1 and bool(first & second)
 
 
@@ -125,9 +127,10 @@ def _cue_names(
     """The names of the cues in the order of the file names' parts."""
     standard = known_card(STANDARD)
     usual = standard.cues if count == len(standard.cues) else ()
-    if usual and (not cues or set(cues) <= set(usual)):
+    keys = tuple(spelling_key(cue) for cue in cues or ())
+    if usual and set(keys) <= set(usual):
         labels = {spelling_key(label) for parts in names.values() for label, _ in parts}
-        if cues and len(cues) == count and tuple(cues) != usual:
+        if cues and len(cues) == count and keys != usual:
             if not labels <= set(standard.labels):
                 raise InputError(
                     f"--cues {','.join(cues)} may rename the parts of the file names in {root} or reorder them. "
@@ -137,4 +140,9 @@ def _cue_names(
         return usual
     if not cues or len(cues) != count:
         raise InputError(f"The file names in {root} hold {count} cues. Give {count} names with --cues, in that order.")
+    if any(key in usual and key != usual[place] for place, key in enumerate(keys)):
+        raise InputError(
+            f"--cues {','.join(cues)} would read the file names in {root} the other way round from {'-'.join(usual)}. "
+            "If that is meant, name the parts in a card.toml there, as `cues = [...]`."
+        )
     return tuple(cues)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from vlmbias.downloads import build_once
 from vlmbias.errors import InputError, first_line
-from vlmbias.files import cache_dir, content_key
+from vlmbias.files import cache_dir, content_key, user_path
 from vlmbias.stimuli.cards import Card, known_card, known_names, repeated
 from vlmbias.stimuli.images import is_clutter, is_image
 from vlmbias.stimuli.listing import Listing, refuse_too_many, tidy
@@ -86,16 +86,20 @@ def _load(address: str) -> Any:
 
     name, _, part = (address, "", "") if Path(address).exists() else address.partition("#")
     config, _, split = part.rpartition("/")
-    path = Path(name).expanduser()
+    path = user_path(name)
     if not name:
         raise InputError(f"{PREFIX} needs a dataset's id after it, as in {PREFIX}owner/name.")
+    if config and (path.is_file() or (path.is_dir() and is_dataset(path))):
+        raise InputError(f"{name} has no configurations, so drop {config}/ from {PREFIX}{address}.")
     if not sys.stderr.isatty():
         datasets.disable_progress_bars()
     try:
         if path.is_file():
             found = datasets.load_dataset("parquet", data_files=str(path))
+        elif path.is_dir() and is_dataset(path):
+            found = datasets.load_from_disk(str(path))
         elif path.is_dir():
-            found = datasets.load_from_disk(str(path)) if is_dataset(path) else datasets.load_dataset(str(path))
+            found = datasets.load_dataset(str(path), config or None)
         else:
             id, _, revision = name.partition("@")
             found = datasets.load_dataset(id, config or None, revision=revision or None)
@@ -105,6 +109,8 @@ def _load(address: str) -> Any:
             "A copy that was written by `save_to_disk` can be passed as a folder."
         ) from error
     if isinstance(found, datasets.Dataset):
+        if split:
+            raise InputError(f"{name} has no splits, so drop #{part}.")
         return found
     if split in found or (not split and len(found) == 1):
         return found[split or next(iter(found))]

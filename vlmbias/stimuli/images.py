@@ -99,7 +99,12 @@ def to_image(pixels: np.ndarray) -> Image.Image:
 
 
 def centre_crop(image: Image.Image, size: int = 224) -> Image.Image:
-    """ImageNet's framing: the short side resized to 256/224 of `size`, and then the centre square."""
+    """ImageNet's framing: the short side resized to 256/224 of `size`, and then the centre square.
+
+    An image that has that size already is taken to be framed. Enlarging it would weaken its high frequencies.
+    """
+    if image.size == (size, size):
+        return image
     scale = size / CROP_SHARE / min(image.size)
     width, height = round(image.width * scale), round(image.height * scale)
     left, top = (width - size) // 2, (height - size) // 2

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from vlmbias.downloads import build_once, fetch
 from vlmbias.errors import InputError
-from vlmbias.files import cache_dir
+from vlmbias.files import cache_dir, user_path
 from vlmbias.stimuli import hub
 from vlmbias.stimuli.cards import Card, known_card, known_names
 from vlmbias.stimuli.shapes import VERSION, make_shapes
@@ -27,7 +27,7 @@ def fetch_known(name: str, local: str | Path | None = None) -> Path:
         raise InputError(f"{name} has no checksum to check a copy against. Pass the copy itself: --stimuli {local}.")
     if card.images:
         return hub.read_dataset(card.images.removeprefix(hub.PREFIX), card, None)[1].root
-    return provide(card, None if local is None else Path(local).expanduser())
+    return provide(card, None if local is None else user_path(local))
 
 
 def provide(card: Card, local: Path | None = None) -> Path:

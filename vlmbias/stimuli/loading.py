@@ -91,12 +91,13 @@ def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None) -> Check:
         for e in listing.entries
         if e.path in digests and set(e.labels) == set(listing.cues)
     )
+    phrases = {spelling_key(cue): phrase for cue, phrase in card.phrases.items()}
     found = StimulusSet(
         name=re.sub(r"[^\w.+-]+", "-", tidy(card.name or name)).strip(".-")[:60] or "stimuli",
         cues=listing.cues,
         labels=labels,
         stimuli=stimuli,
-        phrases=card.phrases,
+        phrases={cue: phrases[spelling_key(cue)] for cue in listing.cues if spelling_key(cue) in phrases},
         synonyms={label: card.synonyms[label] for label in labels if label in card.synonyms},
         imagenet={label: card.imagenet[label] for label in labels if label in card.imagenet},
         source=card.source,

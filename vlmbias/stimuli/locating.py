@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vlmbias.errors import InputError, unknown
+from vlmbias.files import user_path
 from vlmbias.stimuli import hub
 from vlmbias.stimuli.archives import ARCHIVE_SUFFIX, unpack
 from vlmbias.stimuli.cards import CARD_FILE, Card, known_card, known_names, read_card
@@ -130,7 +131,7 @@ def _images(card: Card, folder: Path) -> Path:
 
 def _under(folder: Path, name: str) -> Path:
     """A path without `~` or `..`. Links are not resolved, so that a set keeps the name that it was given."""
-    return Path(os.path.normpath(folder / os.path.expanduser(name)))  # noqa: PTH111 - Path's raises for ~unknown
+    return Path(os.path.normpath(folder / user_path(name)))
 
 
 def _name(path: Path) -> str:

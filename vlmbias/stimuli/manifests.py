@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
@@ -16,6 +16,7 @@ from vlmbias.stimuli.listing import Entry, Listing, Problem, spelling_key, tidy
 from vlmbias.stimuli.tables import Table
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0$")  # as pandas writes a column that once had a gap
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)")
 
 
@@ -38,7 +39,7 @@ def read_manifest(table: Table, root: Path, card: Card, cues: Sequence[str] | No
             continue
         entry = Entry(id, path, {}, columns={name: tidy(cells[name]) for name in others}, row=number)
         for cue, name in columns.items():
-            label = tidy(cells[name])
+            label = _WHOLE_NUMBER.sub(r"\1", tidy(cells[name]))
             if not label or _SPREADSHEET_ERROR.fullmatch(label):
                 listing.problems.append(Problem(f"there is no label under {name}", id, number))
             elif _CONTROL.search(label):
@@ -51,9 +52,19 @@ def read_manifest(table: Table, root: Path, card: Card, cues: Sequence[str] | No
             else:
                 listing.problems.append(Problem(f"there is no source under {name}", id, number))
         listing.entries.append(entry)
+    for name in others:
+        _one_spelling(listing.entries, name)
     if not sources:
         _sources_from_names(listing)
     return listing
+
+
+def _one_spelling(entries: Sequence[Entry], column: str) -> None:
+    """Values that differ only in case take the commonest spelling, so that `--by` makes one group of them."""
+    counts = Counter(entry.columns[column] for entry in entries)
+    spellings = {value.casefold(): value for value in sorted(counts, key=lambda value: (counts[value], value))}
+    for entry in entries:
+        entry.columns[column] = spellings[entry.columns[column].casefold()]
 
 
 def _sources_from_names(listing: Listing) -> None:

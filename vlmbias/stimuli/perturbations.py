@@ -83,6 +83,11 @@ def _noise(image: Image.Image, how: Perturbation, random: np.random.Generator) -
 def _patch_shuffle(image: Image.Image, how: Perturbation, random: np.random.Generator) -> np.ndarray:
     height, width = min(int(how.level), image.height), min(int(how.level), image.width)
     grid = (image.height // height, image.width // width)
+    if grid == (1, 1) and how.level < max(image.size):
+        raise InputError(
+            f"Only one patch of {how.level:g} px fits an image of {image.width} x {image.height}, so nothing would "
+            f"move. The largest that shuffles it is {max(image.size) // 2}."
+        )
     return filters.shuffle_patches(to_array(image), (height, width), grid, random)
 
 
@@ -121,7 +126,7 @@ def _bilateral(image: Image.Image, how: Perturbation, random: np.random.Generato
 
 def _band_noise(image: Image.Image, how: Perturbation, random: np.random.Generator) -> np.ndarray:
     size = filters.BAND_IMAGE_SIZE
-    grey = (image if image.size == (size, size) else centre_crop(image, size)).convert("L")
+    grey = centre_crop(image, size).convert("L")
     noise = 0.0 if how.band is None else filters.band_noise(how.band, how.level, random)
     return filters.mask_with_noise(to_array(grey), noise)
 

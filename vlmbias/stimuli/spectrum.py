@@ -81,5 +81,5 @@ def _spectrum(stimuli: StimulusSet, name: str, limit: int | None, seed: int) -> 
 
 
 def _power(image: Image.Image) -> np.ndarray:
-    framed = image if image.size == (SIZE, SIZE) else centre_crop(image, SIZE)
+    framed = centre_crop(image, SIZE)
     return np.abs(np.fft.fft2(to_array(framed.convert("L")))) ** 2

@@ -77,6 +77,9 @@ def _find_header(top: list[Row]) -> int | None:
     first = next((i for i, (_, cells) in enumerate(top) if _is_data(cells)), len(top))
     wide = [i for i in range(first) if sum(map(bool, top[i][1])) > 1]
     named = [i for i in wide if any(spelling_key(cell) in FILE_HEADERS for cell in top[i][1])]
+    # A row whose file name is mistyped is no header, which its labels show by coming again below.
+    below = {(place, cell) for _, cells in top[first:] for place, cell in enumerate(cells) if cell}
+    wide = [i for i in wide if not below & set(enumerate(top[i][1]))]
     return named[-1] if named else wide[-1] if wide and first < len(top) else None
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter,
 
 from vlmbias.errors import InputError, unknown
 from vlmbias.experiment.experiment import default_folder
+from vlmbias.files import user_path
 from vlmbias.options import DEFAULT_STIMULI, split_options
 from vlmbias.readouts import READOUTS
 from vlmbias.text_files import read_text
@@ -67,7 +68,7 @@ class Study(BaseModel):
 
 def read_study(path: str | Path) -> Study:
     """Keys at the top hold for every model, and a model's own table overrides them."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     if not path.is_file():
         raise InputError(f"There is no study file {path}.")
     text = read_text(path)
@@ -80,7 +81,7 @@ def read_study(path: str | Path) -> Study:
         names = [entry.name for entry in entries]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise InputError(f"two models would share the folder {twice}. Give each a `name` of its own.")
-        study = Study(folder=path.parent, out=out, report=report or f"{path.stem}.html", entries=entries)
+        study = Study(folder=path.parent, out=out, report=report or Path(f"{path.stem}.html"), entries=entries)
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(": ".join(map(str, (path, *problem["loc"][:1], problem["msg"])))) from error

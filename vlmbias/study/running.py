@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from vlmbias.errors import InputError
+from vlmbias.files import user_path
 from vlmbias.study.design import read_study
 from vlmbias.study.worker import Mode, Order, Outcome
 
@@ -43,13 +44,13 @@ def run_study(
     result = StudyResult(models=[])
     for place, entry in enumerate(entries, 1):
         log.info("Model %d of %d: %s", place, len(entries), entry.name)
-        order = Order(entry=entry, out=(design.folder / design.out.expanduser()).resolve(), mode=mode)
+        order = Order(entry=entry, out=(design.folder / user_path(design.out)).resolve(), mode=mode)
         result.models.append(_in_own_process(order, design.folder))
     rows = [f"{row.source}#{row.condition}" for outcome in result.models for row in outcome.results]
     if rows and task is None:
         from vlmbias.report import write_report
 
-        result.report = design.folder / design.report.expanduser()
+        result.report = design.folder / user_path(design.report)
         write_report(rows, result.report)
     return result
 
@@ -59,7 +60,7 @@ def _in_own_process(order: Order, folder: Path) -> Outcome:
         order_file, outcome_file = Path(scratch, "order.json"), Path(scratch, "outcome.json")
         order_file.write_text(order.model_dump_json(), encoding="utf-8")
         # -P keeps the study's folder off the import path, where a user's file could shadow a library.
-        command = [sys.executable, "-P", "-m", "vlmbias.study", order_file, outcome_file]
+        command = [sys.executable, "-P", "-m", "vlmbias.study", str(order_file), str(outcome_file)]
         process = subprocess.Popen(command, cwd=folder, stdout=_STANDARD_ERROR)
         try:
             status = process.wait()

@@ -3,7 +3,7 @@
 import logging
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Literal
@@ -21,7 +21,7 @@ from vlmbias.options import ReadoutOptions, split_options
 from vlmbias.readouts import READOUTS, choose_readout
 from vlmbias.runs.folder import RunFolder
 from vlmbias.scoring import Results
-from vlmbias.stimuli import StimulusSet, load_stimuli, parse_perturbations
+from vlmbias.stimuli import Perturbation, StimulusSet, load_stimuli, parse_perturbations
 from vlmbias.study.design import Entry
 
 Mode = Literal["run", "count", "prefetch"]
@@ -102,7 +102,7 @@ def _step(experiment: Experiment, order: Order, outcome: Outcome) -> None:
     if not prompts:
         raise InputError(f"No prompt of the study has a wording for {readout.name}. Add neutral.")
     orders, repeats = entry.orders if readout.lists_options else 1, entry.repeats if readout.samples else 1
-    perturbations = [*dict.fromkeys(parse_perturbations(entry.perturb))] or [None]
+    perturbations: Sequence[Perturbation | None] = parse_perturbations(entry.perturb) or [None]
     conditions = [Condition(prompt, each, orders, repeats) for prompt in prompts for each in perturbations]
     stimuli = experiment.stimuli.sample(entry.limit, entry.seed)
     pending = experiment.pending(conditions, stimuli)

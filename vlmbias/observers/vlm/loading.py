@@ -16,6 +16,8 @@ _AUTO_CLASSES = ("AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoMod
 
 def check_options(checkpoint: Checkpoint, options: ModelOptions) -> None:
     """Refuse what would fail only once the weights load, or would be ignored."""
+    if options.revision and checkpoint.is_local:
+        raise InputError(f"--revision has no effect on {checkpoint.name}, which does not come from the Hub.")
     if options.quantize is not None:
         if options.quantize not in _QUANTIZATIONS:
             raise unknown("quantization", options.quantize, _QUANTIZATIONS)

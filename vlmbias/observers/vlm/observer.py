@@ -14,6 +14,7 @@ from vlmbias.files import content_key
 from vlmbias.observers.chat import ChatFormat
 from vlmbias.observers.checkpoints import Checkpoint, loaded_checkpoint
 from vlmbias.observers.devices import choose_device, choose_dtype
+from vlmbias.observers.encoder import processing_digest
 from vlmbias.observers.protocols import Comparison, Observer, Question, Scores
 from vlmbias.observers.spellings import Reads, Spellings
 from vlmbias.observers.vlm.loading import check_options, load_model, load_processor
@@ -34,21 +35,23 @@ class VlmObserver(Observer):
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, loaded: tuple[Any, Any] | None = None) -> None:
         self.checkpoint = checkpoint
         self.options = options
-        self.model, processor = loaded or (None, None)
-        if self.model is None:
+        self.model: Any = None
+        if loaded is None:
             check_options(checkpoint, options)
             processor = load_processor(checkpoint, options)
             self.device = choose_device(options.device)
             saved = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
             self.dtype = choose_dtype(options.dtype, self.device, saved)
         else:
+            self.model, processor = loaded
             self.device, self.dtype = self.model.device, str(self.model.dtype).removeprefix("torch.")
         self.chat = ChatFormat(
             processor, tiling=options.tiling, is_encoder_decoder=is_encoder_decoder(checkpoint.config)
         )
+        self._preprocessing = self.chat.preprocessing | (processing_digest(processor.image_processor) if loaded else {})
         self._plain: PlainPath | None = None
         self._fast: FastPath | None = None
-        self._checked: set[tuple[str, bool]] = set()
+        self._checked: set[tuple[str, int]] = set()
 
     @classmethod
     def from_loaded(cls, model: Any, processor: Any, options: ModelOptions) -> Self:
@@ -73,7 +76,7 @@ class VlmObserver(Observer):
             dtype=self.dtype,
             quantization=self.options.quantize
             or self.checkpoint.config.get("quantization_config", {}).get("quant_method"),
-            preprocessing=self.chat.preprocessing,
+            preprocessing=self._preprocessing,
         )
 
     def batch_size(self, ability: str) -> int:
@@ -106,7 +109,7 @@ class VlmObserver(Observer):
                 return self._scoring_gaps(images[-1:], {questions[-1].text: {(): _ANY_TOKENS}})
             return reply_gaps(self._plain_path, images[-1], questions[-1], replies[-1][-1])
 
-        replies = self._run(("generate", len(questions) > 1), lambda path: path.generate(images, questions), gaps)
+        replies = self._run(("generate", int(len(questions) > 1)), lambda path: path.generate(images, questions), gaps)
         return [
             [self.chat.reply_text(q, reply.tokens) for q, reply in zip(questions, row, strict=True)] for row in replies
         ]
@@ -133,20 +136,23 @@ class VlmObserver(Observer):
         text = list(reads)[-1]
         sample = {text: {start: reads[text][start] for start in sorted(reads[text], key=len)[-_CHECKED_REPLIES:]}}
         found = self._run(
-            ("score", sum(map(len, reads.values())) > 1),
+            ("score", 2 if len(reads) > 1 else int(len(reads[text]) > 1)),
             lambda path: path.score(images, reads),
             lambda found: score_gaps(self._plain_path, images[-1], len(images) - 1, sample, found),
         )
         return spellings.add_up(found)
 
-    def _run(self, kind: tuple[str, bool], work: Callable[[PlainPath], T], gaps: Callable[[T], np.ndarray]) -> T:
-        """Use the fast path for as long as it works. The first batch of each kind is compared with the plain path."""
+    def _run(self, kind: tuple[str, int], work: Callable[[PlainPath], T], gaps: Callable[[T], np.ndarray]) -> T:
+        """Use the fast path for as long as it works. The first batch of each kind is compared with the plain path.
+
+        A kind is a task and how its sequences branch: not at all (0), in the reply (1), or in the question (2).
+        """
         plain = self._plain_path
         if self._fast is not None:
             try:
                 result = work(self._fast)
                 if kind in self._checked or (comparison := self._compare("", gaps(result))).passed:
-                    self._checked |= {kind, (kind[0], False)}
+                    self._checked |= {kind, (kind[0], 0)}
                     return result
                 cause = f"its log-probabilities were {comparison.difference:.3g} from the plain path's"
             except Exception as error:
