@@ -32,11 +32,15 @@ lint: install
 $(VLLM_ENV)/env.sh:
 	@test -x $(VLLM_BUILDER) || { echo "$(VLLM_ENV) is missing. See VLLM_ENV in docs/developing.md." >&2; exit 2; }
 	$(VLLM_BUILDER) $(VLLM_ENV)
+	# On a CPU without bfloat16, vLLM looks for the same kernels under other names.
+	cd $(VLLM_ENV)/lib/python*/site-packages/vllm && for isa in AVX2 AVX512; do ln -sf _C.abi3.so _C_$$isa.abi3.so; done
 
 $(VLLM_ENV)/.installed: pyproject.toml | $(VLLM_ENV)/env.sh
 	$(VLLM_ENV)/bin/python -m pip install --quiet --editable ".[vllm,test]"
 	touch $@
 
+# That environment comes without bytecode, and each of vLLM's processes would compile it again.
+test-vllm: export PYTHONDONTWRITEBYTECODE =
 test-vllm: $(VLLM_ENV)/.installed
 	. $(VLLM_ENV)/env.sh && python -m pytest -m vllm tests/vllm
 	. $(VLLM_ENV)/env.sh && OMP_NUM_THREADS=1 python -m pytest -n $(TEST_JOBS) tests/observers/test_families.py

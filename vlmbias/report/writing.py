@@ -25,7 +25,6 @@ from vlmbias.steering import Steering
 log = logging.getLogger(__name__)
 
 FORMATS = (*FIGURE_FORMATS, *TABLE_FORMATS)
-_IN_PAGE = ("svg", "pdf")  # the page makes a PNG from the SVG when asked, which keeps it small
 
 Reportable = Source | ProbeResults | Steering
 
@@ -154,5 +153,7 @@ def _make_files(exhibit: Exhibit, kinds: Sequence[str]) -> None:
         exhibit.files = {kind: text.encode(errors="replace") for kind, text in exhibit.table.files().items()}
     if exhibit.draw is not None:
         figure = exhibit.draw()
-        exhibit.files = rendered(figure, [kind for kind in FIGURE_FORMATS if kind in (*_IN_PAGE, *kinds)])
+        # The page makes a PNG from the SVG when asked. A PDF is slow to make, and a menu has a figure for every row.
+        in_page = ("svg",) if exhibit.choice else ("svg", "pdf")
+        exhibit.files = rendered(figure, [kind for kind in FIGURE_FORMATS if kind in (*in_page, *kinds)])
         exhibit.inches = figure.get_figwidth()
