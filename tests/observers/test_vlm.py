@@ -19,6 +19,7 @@ from vlmbias.observers.feature_cache import FeatureCache
 from vlmbias.observers.opening import open_observer
 from vlmbias.observers.protocols import Question
 from vlmbias.observers.vlm import prefix
+from vlmbias.observers.vlm.network import Network
 from vlmbias.options import ModelOptions
 
 IMAGES = [picture(seed, (64, 64)) for seed in range(3)]
@@ -215,6 +216,19 @@ def test_several_questions_are_checked_though_one_was(llava, monkeypatch, caplog
     monkeypatch.setattr(prefix, "State", lambda cache, length, position, rows: real(cache, length, position + 1, rows))
     letters(observer)
     assert "fast path is off" in caplog.text
+
+
+def test_a_mask_that_leaks_between_labels_is_caught(llava, monkeypatch, caplog):
+    observer = opened(llava)
+    forward = Network.forward
+
+    def causal(self, inputs, wanted):
+        is_tree = "attention_mask" in inputs and inputs["attention_mask"].ndim == 4
+        return forward(self, {k: v for k, v in inputs.items() if not (is_tree and k == "attention_mask")}, wanted)
+
+    monkeypatch.setattr(Network, "forward", causal)
+    observer.score_labels(IMAGES, [Question("What?", "It is a", ("elephant seal", "keyboard", "bicycle"))])
+    assert "from the plain path's" in caplog.text
 
 
 def test_reasoning_keeps_its_marks(tmp_path):

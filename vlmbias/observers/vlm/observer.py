@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ANY_TOKENS = range(16)
-_CHECKED_REPLIES = 4  # of one question: each costs the plain path a pass
 
 
 class VlmObserver(Observer):
@@ -134,7 +133,10 @@ class VlmObserver(Observer):
     def _score(self, images: Sequence[Image], spellings: Spellings) -> list[list[Scores | None]]:
         reads = spellings.reads
         text = list(reads)[-1]
-        sample = {text: {start: reads[text][start] for start in sorted(reads[text], key=len)[-_CHECKED_REPLIES:]}}
+        # A reply costs the plain path a pass, and its starts come free. The longest reaches furthest, and the last
+        # follows the others in a tree, so it shows a mask that leaks.
+        ends = max(reads[text], key=len), list(reads[text])[-1]
+        sample = {text: {s: tokens for s, tokens in reads[text].items() if any(s == end[: len(s)] for end in ends)}}
         found = self._run(
             ("score", 2 if len(reads) > 1 else int(len(reads[text]) > 1)),
             lambda path: path.score(images, reads),
