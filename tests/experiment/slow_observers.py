@@ -1,4 +1,5 @@
 import os
+import signal
 import time
 
 from tests.simulated import PixelReader
@@ -19,3 +20,8 @@ class Slow(PixelReader):
 class Crashes(PixelReader):
     def load(self):
         os._exit(9)
+
+
+class KilledAtLabels(PixelReader):
+    def score_labels(self, images, questions):
+        os.kill(os.getpid(), signal.SIGKILL)

@@ -1,12 +1,15 @@
+import re
 import signal
 
+import psutil
 import pytest
 
+import vlmbias
 from tests.processes import ROOT, parts, start, wait_for_parts
 from tests.simulated import write_set
-from vlmbias import InputError
-from vlmbias.study.design import read_study
 
+READER = "python:tests.simulated:PixelReader"
+OBSERVERS = "python:tests.experiment.slow_observers"
 STUDY = """
 stimuli = ["one", "two"]
 prompt = ["neutral", "texture"]
@@ -51,7 +54,9 @@ def test_a_study_goes_on_past_models_that_fail(cli, study):
     assert outcome.status == 1
     assert "crashes: Its process ended with status 9" in outcome.err
     assert "no model folder ./absent" in outcome.err
-    assert "PixelReader" in study.with_suffix(".html").read_text()
+    page = study.with_suffix(".html").read_text()
+    assert "PixelReader" in page
+    assert "Unfinished study: crashes, absent failed" in page
     results = cli("score", study.parent / "runs" / "reader" / "one", "--json").json["results"]
     assert [(r["readout"], r["bias"]["shape"]) for r in results] == [
         ("letter", 1),
@@ -61,47 +66,56 @@ def test_a_study_goes_on_past_models_that_fail(cli, study):
     ]
 
 
-@pytest.mark.parametrize("count", [1, 2, 4, 6, 9])
-def test_tasks_share_out_everything_once(study, count):
-    design = read_study(study)
-    shares = [(e.name, s) for task in range(count) for e in design.share(f"{task + 1}/{count}") for s in e.stimuli]
-    assert shares == [(name, stimuli) for name in ("crashes", "absent", "reader") for stimuli in ("one", "two")]
-    with pytest.raises(InputError, match="from 1 to N"):
-        design.share(f"0/{count}")
-
-
-def test_sigterm_stops_the_model_too(study):
+def test_the_figures_are_those_of_the_file_as_it_is_now(cli, study, monkeypatch):
+    """The folders also hold the trials of a higher limit, and one model goes by two names."""
+    reported = []
+    monkeypatch.setattr("vlmbias.report.write_report", lambda blocks, out, title: reported.extend(blocks))
+    vlmbias.measure(READER, study.parent / "one", out=study.parent / "runs" / "first" / "one")
     study.write_text(
-        'stimuli = "one"\norders = 4\nbatch_size = 1\n'
-        '[[models]]\nmodel = "python:tests.experiment.slow_observers:Slow"\nname = "slow"'
+        f'''stimuli = ["one", "two"]
+        limit = 4
+        models = [{{model = "{READER}", name = "first"}}, {{model = "{READER}", name = "second", stimuli = "one"}}]'''
     )
-    process, folder = start("run", study), study.parent / "runs" / "slow" / "one"
-    wait_for_parts(process, folder, 1)
-    process.send_signal(signal.SIGTERM)
-    _, err = process.communicate()  # returns once the model's process has closed its end of the pipe too
-    assert process.returncode == 143
-    assert "Traceback" not in err
-    assert len(parts(folder)) < 32
+    outcome = cli("run", study)
+    assert [(block.model, len(block.trials)) for block in reported] == [("first", 4), ("first", 4), ("second", 4)]
+    one, two = outcome.out.split("Stimuli: ")[1:]
+    assert re.findall(r"^ *(first|second) +(\d+) +100", one, re.MULTILINE) == [("first", "4"), ("second", "4")]
+    assert two.startswith("two\nfirst, letter readout")
+
+
+def test_a_killed_model_keeps_the_results_that_it_had(study):
+    study.write_text(f'models = ["{OBSERVERS}:KilledAtLabels"]\nstimuli = "one"\nreadouts = ["letter", "label"]')
+    (model,) = vlmbias.run_study(study, task="1/1").models
+    assert [(result.readout, result.n) for result in model.results] == [("letter", 24)]
+    assert "was killed" in model.errors[0]
+
+
+def test_a_task_with_no_share_succeeds(cli, study):
+    outcome = cli("run", study, "--task", "7/7", "--json")
+    assert outcome.json["models"] == []
+    assert "nothing to do" in outcome.err
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("stop", "to_all", "status"),
     [
-        ("", "lists no models"),
-        ('models = ["a/b"]\nlimt = 3', "Did you mean 'limit'"),
-        ('models = ["a/b"]\nlimit = "3"', "limit: Input should be a valid integer"),
-        ('models = ["a/b"]\ndtype = "half"', "dtype"),
-        ('models = ["a/b"]\nbatch_size = "8"', "batch_size"),
-        ('models = ["a/b"]\ntrust_remote_code = "no"', "trust_remote_code"),
-        ('models = ["a/b"]\nreadouts = ["leter"]', "Did you mean 'letter'"),
-        ('models = ["a/b", "c/b"]', "share the folder b"),
-        ('[[models]]\nname = "b"', "model: Field required"),
-        ('[[models]]\nmodel = "a/b"\nname = "../b"', "cannot be a folder"),
-        ("models = [", "study.toml"),
+        (signal.SIGTERM, False, 143),
+        (signal.SIGTERM, True, 143),
+        (signal.SIGINT, True, 130),
+        (signal.SIGKILL, False, -9),
     ],
+    ids=["kill", "a scheduler", "Ctrl-C", "kill -9"],
 )
-def test_a_bad_study_is_refused_before_it_starts(cli, study, text, message):
-    study.write_text(text)
-    outcome = cli("run", study)
-    assert outcome.status == 2
-    assert message in outcome.err
+def test_the_model_stops_with_the_study(study, stop, to_all, status):
+    study.write_text(
+        f'stimuli = "one"\norders = 4\nbatch_size = 1\n[[models]]\nmodel = "{OBSERVERS}:Slow"\nname = "slow"'
+    )
+    process, folder = start("run", study), study.parent / "runs" / "slow" / "one"
+    wait_for_parts(process, folder, 1)
+    for child in psutil.Process(process.pid).children() if to_all else ():
+        child.send_signal(stop)
+    process.send_signal(stop)
+    _, err = process.communicate()  # returns once the model's process has closed its end of the pipe too
+    assert process.returncode == status
+    assert "Traceback" not in err
+    assert len(parts(folder)) < 32

@@ -1,8 +1,14 @@
 """`vlmbias run`."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vlmbias.cli.output import print_json, print_table, say
+
+if TYPE_CHECKING:
+    from vlmbias.study import Outcome
 
 
 def run(
@@ -23,16 +29,13 @@ def run(
     json
         Print one JSON object.
     """
-    from vlmbias.cli.results import print_results
     from vlmbias.study import run_study
 
     result = run_study(study, task=task, dry_run=dry_run, prefetch=prefetch)
     if json:
         print_json(result.model_dump(mode="json"))
     else:
-        if results := [row for outcome in result.models for row in outcome.results]:
-            print_results(results, as_json=False)
-            say()
+        _print_results(result.models)
         print_table(
             ("model", "trials", "to do", "cannot serve"),
             [(o.name, o.trials, "failed" if o.errors else o.pending, ", ".join(o.skipped)) for o in result.models],
@@ -43,3 +46,17 @@ def run(
         for error in outcome.errors:
             say(f"error: {outcome.name}: {error}", style="red", stderr=True)
     return 1 if result.failed else 0
+
+
+def _print_results(models: Sequence["Outcome"]) -> None:
+    """A table for each set and readout, since figures compare only within one and a row's name shows neither."""
+    from vlmbias.cli.results import print_results
+
+    tables = defaultdict(list)
+    for outcome in models:
+        for row in outcome.results:
+            tables[Path(row.source).name, row.readout].append(row.model_copy(update={"model": outcome.name}))
+    for (stimuli, _), rows in tables.items():
+        say(f"Stimuli: {stimuli}", style="bold")
+        print_results(rows, as_json=False)
+        say()

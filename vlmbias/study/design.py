@@ -1,21 +1,30 @@
 """The study file."""
 
 import json
+import os
 import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from vlmbias.errors import InputError, unknown
 from vlmbias.experiment.experiment import default_folder
 from vlmbias.files import user_path
 from vlmbias.options import DEFAULT_STIMULI, split_options
+from vlmbias.prompts import named_prompts
 from vlmbias.readouts import READOUTS
+from vlmbias.stimuli import parse_perturbations
 from vlmbias.text_files import read_text
 
-Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Texts = Annotated[
+    list[str],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    AfterValidator(lambda values: list(dict.fromkeys(values))),
+]
 Count = Annotated[int, Field(ge=1)]
 
 
@@ -72,41 +81,76 @@ def read_study(path: str | Path) -> Study:
     if not path.is_file():
         raise InputError(f"There is no study file {path}.")
     text = read_text(path)
-    try:
+    with _placed(str(path)):
         shared = _with_underscores(tomllib.loads(text))
-        models, out, report = shared.pop("models", None), shared.pop("out", "runs"), shared.pop("report", None)
+        models, out = shared.pop("models", None), shared.pop("out", "runs")
+        report = shared.pop("report", f"{path.stem}.html")
         if not isinstance(models, list) or not models:
             raise InputError('it lists no models. Add [[models]] with model = "…", or models = ["…"].')
-        entries = [_entry(shared, model) for model in models]
-        names = [entry.name for entry in entries]
-        if twice := next((name for name in names if names.count(name) > 1), None):
+        for key in sorted(shared.keys() & {"model", "name"}):
+            raise InputError(f"`{key}` belongs in a model's table, below [[models]].")
+        _entry(shared | {"model": "any"}, path.parent)
+        entries = []
+        for place, model in enumerate(models, 1):
+            with _placed(f"model {place}"):
+                own = _with_underscores(model) if isinstance(model, dict) else {"model": model}
+                entries.append(_entry(shared | own, path.parent))
+        # Some disks take names that differ only in case for one.
+        names = [entry.name.casefold() for entry in entries]
+        if twice := next((entry.name for entry in entries if names.count(entry.name.casefold()) > 1), None):
             raise InputError(f"two models would share the folder {twice}. Give each a `name` of its own.")
-        study = Study(folder=path.parent, out=out, report=report or Path(f"{path.stem}.html"), entries=entries)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(": ".join(map(str, (path, *problem["loc"][:1], problem["msg"])))) from error
-    except (tomllib.TOMLDecodeError, InputError) as error:
-        raise InputError(f"{path}: {error}") from error
+        study = Study(folder=path.parent, out=out, report=report, entries=entries)
+        if study.report.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"`report` is a file that ends in .html, not {report!r}.")
     return study
 
 
-def _entry(shared: dict[str, Any], model: Any) -> Entry:
-    entry = Entry.model_validate(shared | (_with_underscores(model) if isinstance(model, dict) else {"model": model}))
-    defaults = split_options({})
-    known = [name for options in defaults for name in vars(options)]
-    for key in entry.options.keys() - known:
-        raise unknown("key", key, [*Entry.model_fields, *known])
-    for options in defaults:
-        own = {key: value for key, value in entry.options.items() if key in vars(options)}
-        TypeAdapter(type(options)).validate_json(json.dumps(own, default=str), strict=True)
+@contextmanager
+def _placed(where: str) -> Iterator[None]:
+    """Say where in the file a fault lies."""
+    try:
+        yield
+    except ValidationError as error:
+        problem = error.errors()[0]
+        message = problem["msg"].removeprefix("Value error, ")
+        raise InputError(": ".join(map(str, (where, *problem["loc"][:1], message)))) from error
+    except (tomllib.TOMLDecodeError, InputError) as error:
+        raise InputError(f"{where}: {error}") from error
+
+
+def _entry(table: dict[str, Any], folder: Path) -> Entry:
+    entry = Entry.model_validate(table)
+    _check_options(entry.options)
     for readout in set(entry.readouts) - READOUTS.keys():
         raise unknown("readout", readout, READOUTS)
-    entry.name = entry.name or default_folder(entry.model, "").parent.name
+    for name in entry.prompts:
+        if name in named_prompts({}) and not (folder / name).is_file():
+            raise InputError(f"{name!r} is a prompt. List it under `prompt`, since `prompts` takes sets and files.")
+    parse_perturbations(entry.perturb)
+    local = (folder / user_path(entry.model)).absolute()
+    entry.name = entry.name or default_folder(local if os.path.isdir(local) else entry.model, "").parent.name  # noqa: PTH112
     if not re.fullmatch(r"\w[\w.@+ -]*", entry.name):
         raise InputError(f"the name {entry.name!r} cannot be a folder's.")
     return entry
 
 
+def _check_options(options: dict[str, Any]) -> None:
+    defaults = split_options({})
+    known = [name for kind in defaults for name in vars(kind)]
+    for key in sorted(options.keys() - known):
+        if key in ("out", "report"):
+            raise InputError(f"`{key}` belongs at the top of the file, above the first [[models]].")
+        raise unknown("key", key, [*Entry.model_fields, *known])
+    for kind in defaults:
+        own = {key: value for key, value in options.items() if key in vars(kind)}
+        TypeAdapter(type(kind)).validate_json(json.dumps(own, default=str), strict=True)
+
+
 def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
     """A key may be spelled like its flag."""
-    return {key.replace("-", "_"): value for key, value in table.items()}
+    renamed: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := key.replace("-", "_")) in renamed:
+            raise InputError(f"`{name}` is given twice, in two spellings.")
+        renamed[name] = value
+    return renamed

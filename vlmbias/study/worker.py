@@ -1,14 +1,20 @@
 """One model's part of a study. It has a process to itself, which frees its memory and contains its crashes."""
 
+import itertools
 import logging
+import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
+from types import FrameType
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from vlmbias.analysis import Result
 from vlmbias.errors import InputError, VlmbiasError
@@ -17,7 +23,7 @@ from vlmbias.experiment.experiment import as_begun, default_folder
 from vlmbias.files import write_whole
 from vlmbias.observers.opening import open_observer
 from vlmbias.observers.protocols import Observer
-from vlmbias.options import ReadoutOptions, split_options
+from vlmbias.options import ModelOptions, ReadoutOptions, split_options
 from vlmbias.readouts import READOUTS, choose_readout
 from vlmbias.runs.folder import RunFolder
 from vlmbias.scoring import Results
@@ -26,11 +32,15 @@ from vlmbias.study.design import Entry
 
 Mode = Literal["run", "count", "prefetch"]
 
+_FAILURES = (VlmbiasError, OSError)
+
 
 class Order(BaseModel):
     entry: Entry
     out: Path
     mode: Mode
+    parent: int = Field(default_factory=os.getpid)
+    """The study's process."""
 
 
 class Outcome(BaseModel):
@@ -43,62 +53,91 @@ class Outcome(BaseModel):
     """Those of them that its folders still lack."""
     results: list[Result] = []
     skipped: list[str] = []
-    """Combinations that the model or the readout cannot serve."""
+    """Readouts, prompts and options of the study that don't apply to it."""
     errors: list[str] = []
 
 
-def carry_out(order: Order) -> Iterator[Outcome]:
-    """Gives the outcome so far after each step, so that a crash takes no earlier result with it."""
-    entry, outcome = order.entry, Outcome(name=order.entry.name)
-    sets: dict[Path, tuple[str, StimulusSet]] = {}
+class Progress(Outcome):
+    ids: dict[str, list[str]] = Field(default={}, repr=False)
+    """The stimuli behind the results of each folder, which may hold others from an earlier `limit` or `seed`."""
+
+    def skip(self, notes: Sequence[str]) -> None:
+        self.skipped = list(dict.fromkeys([*self.skipped, *notes]))
+
+
+@dataclass(frozen=True)
+class _Set:
+    spec: str
+    stimuli: StimulusSet
+    folder: RunFolder
+    begun_with: ModelOptions | None
+
+
+def carry_out(order: Order, progress: Progress) -> Iterator[None]:
+    """Yields after each step, so that a crash takes no earlier result with it."""
+    entry = order.entry
+    sets = _sets(order, progress)
+    yield
+    # A new folder follows the others, but jobs on different machines may have begun theirs with different dtypes.
+    usual = next((each.begun_with for each in sets if each.begun_with), split_options(entry.options)[0])
+    used: set[str] = set()
+    for options, group in itertools.groupby(sets, lambda each: each.begun_with or usual):
+        with closing(open_observer(entry.model, options)) as observer:
+            for each in group:
+                for readout in _readouts(entry, observer, each.stimuli, progress):
+                    try:
+                        _step(_experiment(entry, observer, each, readout), order, progress)
+                    except _FAILURES as error:
+                        progress.errors.append(f"{each.stimuli.name}, {readout}: {error}")
+                    used.add(readout)
+                    yield
+    if used:
+        progress.skip(_unused_keys(entry, used))
+
+
+def _sets(order: Order, progress: Progress) -> list[_Set]:
+    entry, sets = order.entry, dict[Path, _Set]()
     for spec in entry.stimuli:
         try:
             stimuli = load_stimuli(spec, entry.cues)
-            folder = order.out / entry.name / default_folder(entry.model, stimuli.name).name
-            if sets.setdefault(folder, (spec, stimuli))[0] != spec:
-                raise InputError(f"{spec} has the same name as {sets[folder][0]}. Rename one, or name it in a card.")
-        except VlmbiasError as error:
-            outcome.errors.append(str(error))
-    yield outcome
-    if not sets:
-        return
-    model_options, readout_options = split_options(entry.options)
-    begun = next((RunFolder(folder) for folder in sets if RunFolder(folder).exists), None)
-    model_options = as_begun(begun, entry.model, model_options) if begun else model_options
-    with closing(open_observer(entry.model, model_options)) as observer:
-        for folder, (spec, stimuli) in sets.items():
-            for readout in _readouts(entry, observer, stimuli, outcome):
-                options = {name: getattr(readout_options, name) for name in READOUTS[readout].takes}
-                try:
-                    experiment = Experiment(
-                        observer,
-                        spec,
-                        readout=readout,
-                        cues=entry.cues,
-                        out=folder,
-                        seed=entry.seed,
-                        batch_size=model_options.batch_size,
-                        **options,
-                    )
-                    _step(experiment, order, outcome)
-                except VlmbiasError as error:
-                    outcome.errors.append(f"{stimuli.name}, {readout}: {error}")
-                yield outcome
+            folder = RunFolder(order.out / entry.name / default_folder(entry.model, stimuli.name).name)
+            if twin := sets.get(folder.path):
+                raise InputError(f"{spec} has the same name as {twin.spec}. Rename one, or name it in a card.")
+            begun_with = as_begun(folder, entry.model, split_options(entry.options)[0]) if folder.exists else None
+            sets[folder.path] = _Set(spec, stimuli, folder, begun_with)
+        except _FAILURES as error:
+            progress.errors.append(str(error))
+    return list(sets.values())
 
 
-def _readouts(entry: Entry, observer: Observer, stimuli: StimulusSet, outcome: Outcome) -> list[str]:
+def _readouts(entry: Entry, observer: Observer, stimuli: StimulusSet, progress: Progress) -> list[str]:
     """The listed readouts that the model can serve. If there is none, as for a CLIP among VLMs, its own default."""
     served = [name for name in entry.readouts if READOUTS[name].needs in observer.abilities]
-    outcome.skipped += [name for name in entry.readouts if name not in (*served, *outcome.skipped)]
+    progress.skip([name for name in entry.readouts if name not in served])
     return served or [choose_readout(None, observer, stimuli, ReadoutOptions()).name]
 
 
-def _step(experiment: Experiment, order: Order, outcome: Outcome) -> None:
+def _experiment(entry: Entry, observer: Observer, shown: _Set, readout: str) -> Experiment:
+    taken = {key: value for key, value in entry.options.items() if key in ("batch_size", *READOUTS[readout].takes)}
+    return Experiment(
+        observer, shown.spec, readout=readout, cues=entry.cues, out=shown.folder.path, seed=entry.seed, **taken
+    )
+
+
+def _unused_keys(entry: Entry, readouts: set[str]) -> list[str]:
+    """What the file asks for and none of these readouts does."""
+    taken = {key for name in readouts for key in READOUTS[name].takes}
+    unused = {key: key in vars(ReadoutOptions()) and key not in taken for key in entry.options}
+    unused["orders"] = entry.orders > 1 and not any(READOUTS[name].lists_options for name in readouts)
+    unused["repeats"] = entry.repeats > 1 and not ("temperature" in taken and entry.options.get("temperature"))
+    return [key for key, is_unused in unused.items() if is_unused]
+
+
+def _step(experiment: Experiment, order: Order, progress: Progress) -> None:
     entry, readout = order.entry, experiment.readout
     listed = experiment.prompts(entry.prompt, entry.prompts)
     prompts = [prompt for prompt in listed if readout.name in prompt.wordings]
-    notes = [f"{prompt.name} under {readout.name}" for prompt in listed if prompt not in prompts]
-    outcome.skipped += [note for note in notes if note not in outcome.skipped]
+    progress.skip([f"{prompt.name} under {readout.name}" for prompt in listed if prompt not in prompts])
     if not prompts:
         raise InputError(f"No prompt of the study has a wording for {readout.name}. Add neutral.")
     orders, repeats = entry.orders if readout.lists_options else 1, entry.repeats if readout.samples else 1
@@ -106,31 +145,48 @@ def _step(experiment: Experiment, order: Order, outcome: Outcome) -> None:
     conditions = [Condition(prompt, each, orders, repeats) for prompt in prompts for each in perturbations]
     stimuli = experiment.stimuli.sample(entry.limit, entry.seed)
     pending = experiment.pending(conditions, stimuli)
-    outcome.trials += len(conditions) * orders * repeats * len(stimuli)
+    progress.trials += len(conditions) * orders * repeats * len(stimuli)
     try:
         if order.mode == "prefetch":
             experiment.observer.fetch()
             readout.load()
         elif order.mode == "run":
             results = Results.of(experiment.run(conditions, stimuli))
-            outcome.results += results
+            progress.results += results
+            progress.ids[results[0].source] = [stimulus.id for stimulus in stimuli]
             if missing := sum(block.missing for block in results.blocks):
                 raise VlmbiasError(f"{missing} requests failed. The same command asks them again.")
     finally:
-        outcome.pending += pending - experiment.computed
+        progress.pending += pending - experiment.computed
 
 
-def main(order_file: Path, outcome_file: Path) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def _stop(number: int, frame: FrameType | None) -> None:
+    # A scheduler signals every process of a job, and the study then passes its own signal on.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _stop_with(parent: int) -> None:
+    """A study that is killed outright cannot stop its model, which would go on holding a GPU."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main() -> None:
+    order_file, progress_file = map(Path, sys.argv[1:])
     logging.basicConfig(format="%(message)s")
     logging.getLogger("vlmbias").setLevel(logging.INFO)
     order = Order.model_validate_json(order_file.read_bytes())
-    outcome = Outcome(name=order.entry.name)
+    progress = Progress(name=order.entry.name)
     try:
-        for outcome in carry_out(order):
-            write_whole(outcome_file, outcome.model_dump_json())
-    except VlmbiasError as error:
-        outcome.errors.append(str(error))
-        write_whole(outcome_file, outcome.model_dump_json())
+        signal.signal(signal.SIGTERM, _stop)
+        if os.name == "posix":  # on Windows, a virtual environment's launcher stands between the two
+            threading.Thread(target=_stop_with, args=(order.parent,), daemon=True).start()
+        for _ in carry_out(order, progress):
+            write_whole(progress_file, progress.model_dump_json(), durable=False)
+    except _FAILURES as error:
+        progress.errors.append(str(error))
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(143)
+    write_whole(progress_file, progress.model_dump_json(), durable=False)
