@@ -83,8 +83,15 @@ def build_once(target: Path, fill: Callable[[Path], object]) -> Path:
     """Make a folder by filling a hidden one and renaming it. Of several processes one works and the others wait."""
     if target.is_dir():
         return target
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(target.with_name(f".{target.name}.lock")):
+    lock = FileLock(target.with_name(f".{target.name}.lock"))
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        held = lock.acquire()
+    except OSError as error:
+        raise VlmbiasError(
+            f"Cannot write to {target.parent}: {error.strerror or error}. Set VLMBIAS_CACHE to a folder of your own."
+        ) from error
+    with held:
         if not target.is_dir():
             partial = target.with_name(f".{target.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed

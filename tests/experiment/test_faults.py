@@ -136,6 +136,47 @@ def test_a_damaged_or_newer_record_is_refused_and_kept(cli, command, run, text, 
     assert len(parts(run)) == 1
 
 
+@pytest.mark.parametrize(
+    "change",
+    [{"planned": "0-64"}, {"planned": "9-3"}, {"planned": "0-6x"}, {"orders": []}, {"repeats": 0}],
+    ids=str,
+)
+def test_a_damaged_plan_is_refused(cli, command, run, change):
+    cli(*command, "--limit", 2)
+    record = json.loads((run / "run.json").read_text())
+    record["conditions"][0] |= change
+    (run / "run.json").write_text(json.dumps(record))
+    outcome = cli("score", run)
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "run.json is damaged" in outcome.err
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda table: table.iloc[1:],
+        lambda table: table.assign(id="one"),
+        lambda table: table.drop(columns="cue:texture"),
+        lambda table: table.replace("ant", "elk"),
+    ],
+)
+def test_a_table_of_other_stimuli_is_written_again(cli, command, run, damage):
+    cli(*command, "--limit", 2)
+    damage(pd.read_parquet(run / "stimuli.parquet")).to_parquet(run / "stimuli.parquet")
+    outcome = cli("score", run)
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "disagree about the stimuli" in outcome.err
+    assert_whole(cli(*command), run)
+
+
+def test_a_cache_that_cannot_be_made_is_named(cli, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("VLMBIAS_CACHE", str(tmp_path / "file"))
+    outcome = cli("measure", "--model", SLOW, "--stimuli", "shapes")
+    assert outcome.status == 1
+    assert "Set VLMBIAS_CACHE" in outcome.err
+
+
 def test_sigkill_in_a_search(cli, tmp_path, run):
     stimuli = write_set(tmp_path / "set", copies=8)
     search = "steer", "--model", SLOW, "--stimuli", stimuli, "--toward", "texture", "--budget", 12, "--json"

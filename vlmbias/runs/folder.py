@@ -18,8 +18,8 @@ from pydantic import ValidationError
 
 from vlmbias.errors import InputError, VlmbiasError, first_line, unknown
 from vlmbias.files import user_path, write_whole
-from vlmbias.runs.records import FORMAT_VERSION, TRIAL_KEY, TRIAL_SCHEMA, ConditionRecord, RunRecord
-from vlmbias.trials import LOGP, Block
+from vlmbias.runs.records import FORMAT_VERSION, TRIAL_KEY, TRIAL_SCHEMA, ConditionRecord, RunRecord, StimuliRecord
+from vlmbias.trials import CUE, LOGP, Block
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class RunFolder:
         try:
             content = json.loads(file.read_bytes())
             if content["format_version"] <= FORMAT_VERSION:
-                return RunRecord.model_validate(content)
+                return _checked(RunRecord.model_validate(content))
         except (ValueError, KeyError, TypeError) as error:
             cause = f"{error.errors()[0]['loc']} is wrong" if isinstance(error, ValidationError) else first_line(error)
             raise InputError(f"{file} is damaged ({cause}). Restore it, or use another folder.") from error
@@ -57,13 +57,14 @@ class RunFolder:
 
     def stimuli(self) -> pd.DataFrame:
         """A row for each stimulus of the set, with its file's `digest`."""
-        file = self.path / "stimuli.parquet"
+        file, remedy = self.path / "stimuli.parquet", "Run `measure` on this folder to write it again."
         try:
-            return pq.read_table(file, page_checksum_verification=True).to_pandas()
-        except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
-            raise InputError(
-                f"{file} is missing or damaged. Run `measure` on this folder to write it again."
-            ) from error
+            table = pq.read_table(file, page_checksum_verification=True).to_pandas()
+        except (OSError, pa.ArrowException, ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{file} is missing or damaged. {remedy}") from error
+        if not _describes(self.record.stimuli, table):
+            raise InputError(f"{file} and run.json disagree about the stimuli, so one is damaged. {remedy}")
+        return table
 
     def check_fits(self, wanted: RunRecord) -> None:
         """Refuse a folder that holds another observer's run, other stimuli, or somebody's other files."""
@@ -199,6 +200,23 @@ class RunFolder:
             raise VlmbiasError(
                 f"Cannot write to {self.path}: {error.strerror or error}. What was saved before is kept."
             ) from error
+
+
+def _checked(record: RunRecord) -> RunRecord:
+    """Damage can leave valid JSON."""
+    for condition in record.conditions:
+        rows = [int(row) for span in condition.planned.split(",") if span for row in span.split("-")]
+        in_set = rows == sorted(rows) and max(rows, default=-1) < record.stimuli.count
+        if not (in_set and condition.orders and condition.repeats > 0):
+            raise ValueError(f"the plan of {condition.name} is wrong")
+    return record
+
+
+def _describes(record: StimuliRecord, table: pd.DataFrame) -> bool:
+    cues = [CUE + cue for cue in record.cues]
+    if not {"id", "image", "digest", *cues} <= set(table.columns) or table["id"].nunique() != record.count:
+        return False
+    return len(table) == record.count and bool(table[cues].isin(record.labels).all(axis=None))
 
 
 def _enter(new: ConditionRecord, held: list[ConditionRecord]) -> ConditionRecord:
