@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import spearmanr
 
 import vlmbias
-from tests.probes.blocks import codes, first, frequency_blocks
+from tests.probes.blocks import band_blocks, codes, first, frequency_blocks
 from tests.probes.observers import PassBand
 from vlmbias import InputError
 from vlmbias.probes.model_table import read_model_table
@@ -161,3 +161,31 @@ def test_bad_tables_name_the_cause(cli, table, text, flags, cause):
 def test_two_values_for_one_figure_are_refused(table):
     with pytest.raises(InputError, match="a has two values for top1"):
         vlmbias.correlate(table(), table("model,top1\na,50\n", "more.csv"))
+
+
+def test_tables_are_joined_whichever_gives_the_owners(table):
+    biases = table("model,bias\na,1\nb,2\nc,3\n")
+    scores = table("model,score\nlab/a,30\nlab/b,20\nlab/c,10\n", "scores.csv")
+    assert [vlmbias.correlate(*files).results[0].rho for files in ((biases, scores), (scores, biases))] == [-1, -1]
+
+
+@pytest.mark.parametrize(("cell", "expected"), [("0.5", ["mixed_scales"]), ("50%", ["mixed_scales"]), ("50", [])])
+def test_fractions_in_one_table_and_percentages_in_another(table, cell, expected):
+    more = table(f"model,bias,top1\nd,4,{cell}\n", "more.csv")
+    assert codes(vlmbias.correlate(table("model,bias,top1\na,1,20\nb,2,30\nc,3,40\n"), more)) == expected
+
+
+def test_a_column_of_figures_with_errors_is_not_dropped_in_silence(table):
+    found = vlmbias.correlate(table("model,bias,top1,sketch,by\na,1,2,5 ± 1,x\nb,2,3,6 ± 1,y\nc,3,4,7,z\n"))
+    assert codes(found) == ["text_columns"]
+    assert found.warnings[0].message.endswith(": sketch.")
+
+
+def test_fits_on_a_bound_and_differing_prompts_are_named(table):
+    channels = {"a": [1, 3, 1, 0, 0, 0, 0], "b": [0, 1, 3, 1, 0, 0, 0], "c": [0, 0, 1, 3, 1, 0, 0]}
+    blocks = [each for model, levels in channels.items() for each in band_blocks(levels, model=model)]
+    blocks += band_blocks([0, 0, 0, 0, 2, 2, 0], model="d", prompt="outline")
+    found = vlmbias.correlate(blocks, table("model,score\na,1\nb,2\nc,3\nd,0\n"), bias="centre")
+    assert (found.results[0].n, found.results[0].rho) == (3, 1)
+    assert codes(found) == ["unfitted", "different_prompts", "unmatched_models"]
+    assert "d#outline" in found.warnings[0].message

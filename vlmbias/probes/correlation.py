@@ -99,6 +99,9 @@ def correlate(
     if unused:
         message = f"These models lack a bias or a benchmark, and count in no correlation: {named(unused)}."
         caveats.append(Caveat(code="unmatched_models", message=message))
+    if not benchmark and (skipped := _nearly_numbers(table.drop(columns=group or []))):
+        message = f"These columns are left out, since their cells are not plain numbers: {named(skipped)}."
+        caveats.append(Caveat(code="text_columns", message=message))
     used = [*dict.fromkeys([*([group] if group else []), *biases, *benchmarks])]
     return Correlations(tuple(results), table[used].rename_axis("model"), tuple(caveats))
 
@@ -125,6 +128,12 @@ def _choose(
                 f"The columns of numbers are: {named(numeric) or 'none'}."
             )
     return biases, benchmarks
+
+
+def _nearly_numbers(table: pd.DataFrame) -> list[str]:
+    """Columns of text that were likely meant as figures, such as those with `76.1 ± 0.2`."""
+    texts = table.select_dtypes(exclude="number")
+    return [column for column in texts if any(re.match(r"[<>~≈+-]?\s*\.?\d", str(cell)) for cell in texts[column])]
 
 
 def _column(flag: str, name: str, columns: list[str]) -> str:

@@ -1,9 +1,11 @@
 """Each model's biases and benchmarks, gathered from runs and from tables."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 
@@ -13,7 +15,7 @@ from vlmbias.errors import InputError
 from vlmbias.files import user_path
 from vlmbias.probes.finding import probe_results
 from vlmbias.probes.model_table import read_model_table
-from vlmbias.probes.results import ProbeResult
+from vlmbias.probes.results import CriticalBand, ProbeResult
 from vlmbias.prompts import NEUTRAL
 from vlmbias.runs.folder import RunFolder
 from vlmbias.scoring.sources import Source, load_sources
@@ -32,7 +34,9 @@ class _Gathering:
     origins: dict[tuple[str, str], str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     sizes: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    prompts: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     left_out: list[str] = field(default_factory=list)
+    unfitted: list[str] = field(default_factory=list)
 
     def enter(self, model: str, column: str, value: object, origin: str) -> None:
         if pd.isna(value) or value == "" or self.cells[model].get(column) == value:
@@ -52,9 +56,12 @@ class _Gathering:
             return
         if faults and biases:
             self.left_out.append(f"{origin} ({faults[0]})")
+        elif isinstance(result, CriticalBand) and result.normalised.status != "ok":
+            self.unfitted.append(origin)
         for column, value in (benchmarks if faults else biases | benchmarks).items():
             self.enter(model, column, value, origin)
             self.sizes[column].add(result.n)
+            self.prompts[column].update(filter(None, [result.prompt]))
 
     def known_as(self, name: str) -> str:
         """The model that a table means, which may leave out the owner, as in `resnet50` for `timm/resnet50`."""
@@ -80,12 +87,14 @@ def gather(
             by_source[block.source, block.model].append(block)
     for blocks in by_source.values():
         _enter_run(found, blocks, prompt)
-    for origin, table in tables:
+    # A name is found within a fuller one, so tables that give owners go first.
+    for origin, table in sorted(tables, key=lambda each: not any(re.search("[/:]", model) for model in each[1].index)):
         # Names are matched first, so that a table's rows can't match each other.
         for model, (_, row) in zip([found.known_as(model) for model in table.index], table.iterrows(), strict=True):
             for column, value in row.items():
                 found.enter(model, column, value, origin)
-    return pd.DataFrame.from_dict(found.cells, orient="index").infer_objects(), list(_caveats(found))
+    caveats = [*_caveats(found), *_scale_caveats(found, {origin for origin, _ in tables})]
+    return pd.DataFrame.from_dict(found.cells, orient="index").infer_objects(), caveats
 
 
 def named(names: Sequence[str]) -> str:
@@ -132,8 +141,37 @@ def _caveats(found: _Gathering) -> Iterator[Caveat]:
             code="left_out",
             message=f"Figures that can't be trusted are left out: {named([*dict.fromkeys(found.left_out)])}.",
         )
+    if found.unfitted:
+        yield Caveat(
+            code="unfitted",
+            message=f"These critical-band fits failed or sit on a bound, and count as missing: "
+            f"{named(found.unfitted)}. Such channels are often the most extreme, so rho describes only the others.",
+        )
+    if mixed := [column for column, prompts in found.prompts.items() if len(prompts) > 1]:
+        yield Caveat(
+            code="different_prompts",
+            message=f"The models had different prompts for {named(mixed)}, such as "
+            f"{' and '.join(map(repr, sorted(found.prompts[mixed[0]])[:2]))}, which can move a bias by itself.",
+        )
     if uneven := [column for column, sizes in found.sizes.items() if len(sizes) > 1]:
         yield Caveat(
             code="different_samples",
             message=f"The models saw different numbers of stimuli for {named(uneven)}. Run all with the same --limit.",
         )
+
+
+def _scale_caveats(found: _Gathering, tables: set[str]) -> Iterator[Caveat]:
+    """Fractions from one source would all rank below percentages from another."""
+    sizes: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for (model, column), origin in found.origins.items():
+        if isinstance(value := found.cells[model][column], int | float):
+            sizes[column][origin if origin in tables else "the runs"].append(abs(value))
+    for column, by_origin in sizes.items():
+        fractions = [origin for origin, values in by_origin.items() if max(values) <= 1]
+        percentages = [origin for origin, values in by_origin.items() if 1 < median(values) <= 100]
+        if fractions and percentages:
+            yield Caveat(
+                code="mixed_scales",
+                message=f"{column} looks like a fraction in {fractions[0]} and a percentage in {percentages[0]}. If "
+                "so, its correlations are wrong: use one scale. A cell such as 76% is read as 0.76.",
+            )
