@@ -8,8 +8,10 @@ from scipy.optimize import curve_fit
 from scipy.stats import bootstrap
 
 from tests.probes.blocks import band_blocks, block, codes, first, frequency_blocks
+from tests.probes.observers import LABELS
 from vlmbias.probes import probe_results
 from vlmbias.probes.channel import fit_thresholds, thresholds
+from vlmbias.trials import LOGP
 
 
 def test_bias_is_accuracy_over_clean_accuracy_with_a_paired_interval():
@@ -158,3 +160,69 @@ def test_a_prompt_that_moves_the_channel_by_an_octave():
     blocks = band_blocks([0, 1, 3, 1, 0, 0, 0]) + band_blocks([0, 0, 1, 3, 1, 0, 0], prompt="detail")
     shift = probe_results(blocks)[1].shift
     assert (shift["centre"].value, shift["bandwidth"].value) == pytest.approx((14 - 7, 0), abs=0.01)
+
+
+def test_resamples_that_meet_a_bound_count_against_a_fits_stability():
+    # Thresholds of 1, 4, 1 are met exactly by a curve of height 4, which is the bound.
+    blocks = band_blocks([0, 0, 1, 3, 1, 0, 0])
+    blocks[13] = block("band-noise@3:0.02", first(92))  # half of 180 is 90
+    (result,) = probe_results(blocks)
+
+    # 92 images pass in both conditions, 88 only without noise, and 20 in neither.
+    both, only, _ = np.random.default_rng(1).multinomial(200, [0.46, 0.44, 0.1], 100_000).T
+    assert result.normalised.stable == pytest.approx((both > only).mean(), abs=0.02)
+    assert result.normalised.intervals["peak_sensitivity"] == pytest.approx((0.5, 1), abs=0.005)
+    assert "fit_unstable" in codes(result)
+
+
+@pytest.mark.parametrize(
+    ("levels", "warned"), [([0, 0, 0, 1, 2, 3, 3], True), ([1, 2, 2, 2, 2, 2, 2], True), ([0, 0, 1, 2, 3, 2, 1], False)]
+)
+def test_a_width_that_the_bands_do_not_span_is_called_extrapolated(levels, warned):
+    # In the first two, the thresholds have not begun to fall by the last band.
+    (result,) = probe_results(band_blocks(levels))
+    assert (result.normalised.status, codes(result)) == ("ok", ["fit_extrapolated"] * 2 * warned)
+
+
+def test_declining_to_answer_degraded_images_is_pointed_out():
+    blocks = frequency_blocks(first(200), first(100), first(20))
+    answers = blocks[-1].trials["pred_label"].where(first(50))
+    blocks[-1] = replace(blocks[-1], trials=blocks[-1].trials.assign(pred_label=answers))
+    (result,) = probe_results(blocks)
+    assert (result.invalid, codes(result)) == (150, ["invalid_steps"])
+    assert "75% at high-pass:0.5" in result.warnings[0].message
+
+
+def test_a_common_class_that_lifts_a_blind_observer_is_pointed_out():
+    truth = ["ant"] * 120 + ["bee"] * 80
+    blocks = [
+        replace(b, trials=b.trials.assign(**{"cue:object": truth}, pred_label="ant" if b.perturbation else truth))
+        for b in frequency_blocks(first(0), first(0), first(0))
+    ]
+    (result,) = probe_results(blocks)
+    assert (result.high_bias, codes(result)) == (pytest.approx(0.6), ["unbalanced"])
+    assert "60% of the images are 'ant'" in result.warnings[0].message
+
+
+def test_a_shift_starts_from_neutral_with_the_same_orders():
+    def rotated(blocks):
+        return [replace(each, condition=f"{each.condition}+orders=4") for each in blocks]
+
+    blocks = frequency_blocks(first(100), first(80), first(40))
+    blocks += rotated(frequency_blocks(first(160), first(80), first(40)))
+    blocks += rotated(frequency_blocks(first(160), first(120), first(40), prompt="outline"))
+    plain, neutral, steered = probe_results(blocks)
+    assert (plain.baseline, neutral.baseline, steered.baseline) == (None, None, "neutral+orders=4")
+    assert steered.shift["low_bias"].value == pytest.approx((120 - 80) / 160)
+
+
+def test_a_favourite_answer_that_outlasts_calibration_is_still_named():
+    # Half of the images leave it with one answer, which no shift of the scores' means removes.
+    blocks = []
+    for each in frequency_blocks(first(200), first(200), first(200)):
+        answers = each.trials["pred_label"].where(first(104), LABELS[0])
+        scores = {LOGP + label: np.where(answers == label, -0.1, -5.0) for label in LABELS}
+        blocks.append(replace(each, trials=each.trials.assign(pred_label=answers, **scores)))
+    (result,) = probe_results(blocks, calibrate=True)
+    assert codes(result) == ["lopsided"]
+    assert f"{(96 + 104 / 8) / 200:.0%} of the answers are 'ant'" in result.warnings[0].message

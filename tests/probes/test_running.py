@@ -147,3 +147,13 @@ def test_scoring_a_folder_imports_no_model_library(striped, tmp_path):
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "run"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "low bias" in done.stdout
+
+
+def test_the_time_is_announced_when_the_last_step_is_saved_already(striped, tmp_path, monkeypatch, caplog):
+    observer, out = PassBand(5), tmp_path / "run"
+    vlmbias.measure(observer, striped, perturb=["high-pass:0.5"], out=out)
+    monkeypatch.setattr(running, "perf_counter", lambda: 6 * observer.shown)
+    with caplog.at_level(logging.INFO, "vlmbias"):
+        vlmbias.probe("frequency", observer, striped, out=out)
+    # 176 trials, less 16 saved and 9 timed, at 6 s each.
+    assert caplog.messages[-1].startswith("The 151 trials left will take about 15 minutes.")

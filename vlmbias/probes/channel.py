@@ -1,7 +1,7 @@
 """From accuracy under band-limited noise to thresholds, and from those to the channel that the observer uses."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -22,8 +22,13 @@ _UPPER = np.array([STEPS, BANDS[-1] + 3, 10])
 _FULL_WIDTH = 2 * np.sqrt(np.log(4))  # of a Gaussian at half its height, in standard deviations
 _NEAR = 0.005
 _LEAST_EXPLAINED = 0.5
+LEAST_STABLE = 0.8
+# Resamples fall into few patterns of thresholds. The commonest get the full search, and the rare ones the grid's best.
+_SEARCHED_PATTERNS = 100
 
 Status = Literal["ok", "bound", "failed"]
+Gaussian = tuple[float, float, float]
+"""Height, mean and standard deviation."""
 
 
 def thresholds(accuracy: np.ndarray) -> np.ndarray:
@@ -50,23 +55,15 @@ def gaussian_of(channel: Channel) -> tuple[float, float, float]:
 
 def fit_thresholds(levels: np.ndarray) -> Fit:
     """The least-squares Gaussian, and whether it can be believed."""
-    from scipy.optimize import least_squares
-
     known = levels.tolist()
     if reason := _unfittable(levels):
         return Fit(thresholds=known, status="failed", reason=reason)
-    # From a fixed start the search can settle on the wrong peak, so it starts at the best point of a grid.
-    search = least_squares(
-        lambda p: gaussian(np.array(BANDS), *p) - levels, _best_on_grid(levels), bounds=(_LOWER, _UPPER), max_nfev=2000
-    )
-    status, reason = _judge(levels, search.x)
-    if status == "ok" and not search.success:
-        status, reason = "failed", "the search did not converge"
+    best, status, reason = _search(tuple(known))
     if status == "failed":
         return Fit(thresholds=known, status=status, reason=reason)
-    channel = channel_of(*search.x)
+    channel = channel_of(*best)
     figures = channel.model_dump() if status == "ok" else {"at_bound": channel}
-    return Fit(thresholds=known, status=status, reason=reason, gaussian=tuple(search.x), **figures)
+    return Fit(thresholds=known, status=status, reason=reason, gaussian=best, **figures)
 
 
 def fit_channel(accuracy: np.ndarray, draws: np.ndarray, chance: float, *, normalise: bool) -> Fit:
@@ -97,19 +94,52 @@ class Refits:
 
 
 def refit(draws: np.ndarray, chance: float, *, normalise: bool) -> Refits:
-    """Fit every resampled row, on the grid alone."""
-    distinct, which = np.unique(thresholds(relative(draws) if normalise else draws), axis=0, return_inverse=True)
+    """Fit every resampled row."""
+    drawn = thresholds(relative(draws) if normalise else draws)
+    distinct, which, counts = np.unique(drawn, axis=0, return_inverse=True, return_counts=True)
     values, is_ok = np.full((len(distinct), len(Channel.model_fields)), np.nan), np.zeros(len(distinct), dtype=bool)
-    for row, levels in enumerate(distinct):
+    for rank, row in enumerate(np.argsort(-counts, kind="stable")):
+        levels = distinct[row]
         if not _unfittable(levels):
-            best = _best_on_grid(levels)
-            status = _judge(levels, best)[0]
+            if rank < _SEARCHED_PATTERNS:
+                best, status, _ = _search(tuple(levels.tolist()))
+            else:
+                best = _best_on_grid(levels)
+                status = _judge(levels, best)[0]
             is_ok[row] = status == "ok"
             if status != "failed":
                 values[row] = list(channel_of(*best).model_dump().values())
     usable, which = _measurable(draws[:, 0], chance, normalise), which.ravel()
     figures = np.where(usable[:, None], values[which], np.nan)
     return Refits(dict(zip(Channel.model_fields, figures.T, strict=True)), float((is_ok[which] & usable).mean()))
+
+
+def is_unstable(fit: Fit) -> bool:
+    return fit.stable is not None and fit.stable < LEAST_STABLE
+
+
+def is_extrapolated(fit: Fit) -> bool:
+    """Whether the curve is still above half its height at an outer edge of the tested bands."""
+    if fit.bandwidth is None or fit.gaussian is None:
+        return False
+    mean, half = fit.gaussian[1], fit.bandwidth / 2
+    return mean - half < BANDS[0] - 0.5 or mean + half > BANDS[-1] + 0.5
+
+
+@lru_cache(maxsize=4096)
+def _search(pattern: tuple[int, ...]) -> tuple[Gaussian, Status, str | None]:
+    from scipy.optimize import least_squares
+
+    levels = np.array(pattern)
+    # From a fixed start the search can settle on the wrong peak, so it starts at the best point of a grid.
+    search = least_squares(
+        lambda p: gaussian(np.array(BANDS), *p) - levels, _best_on_grid(levels), bounds=(_LOWER, _UPPER), max_nfev=2000
+    )
+    height, mean, sd = search.x.tolist()
+    status, reason = _judge(levels, (height, mean, sd))
+    if status == "ok" and not search.success:
+        status, reason = "failed", "the search did not converge"
+    return (height, mean, sd), status, reason
 
 
 def _measurable(reference: np.ndarray, chance: float, normalise: bool) -> np.ndarray:
@@ -126,7 +156,7 @@ def _unfittable(levels: np.ndarray) -> str | None:
     return None
 
 
-def _judge(levels: np.ndarray, best: np.ndarray) -> tuple[Status, str | None]:
+def _judge(levels: np.ndarray, best: Gaussian) -> tuple[Status, str | None]:
     height, mean, sd = best
     residual = ((gaussian(np.array(BANDS), *best) - levels) ** 2).sum()
     if residual > (1 - _LEAST_EXPLAINED) * ((levels - levels.mean()) ** 2).sum():
@@ -151,10 +181,10 @@ def _grid() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     return mean, sd, shapes, (shapes**2).sum(axis=1)
 
 
-def _best_on_grid(levels: np.ndarray) -> np.ndarray:
+def _best_on_grid(levels: np.ndarray) -> Gaussian:
     """For a given mean and width the best height has a closed form, so the grid needs only two axes."""
     mean, sd, shapes, norms = _grid()
     overlap = shapes @ levels.astype(float)
     height = np.minimum(overlap / norms, STEPS)
     best = np.argmin(height * (height * norms - 2 * overlap))
-    return np.clip([height[best], mean[best], sd[best]], _LOWER, _UPPER)
+    return tuple(np.clip([height[best], mean[best], sd[best]], _LOWER, _UPPER).tolist())

@@ -31,7 +31,7 @@ def interval_around(value: float | None, draws: np.ndarray) -> Interval | None:
     interval = percentiles(draws)
     if value is None or interval is None or interval[1] - interval[0] < 1e-9:
         return None
-    # Resampled fits are only as fine as their grid, so the exact fit may lie a hair outside them.
+    # Figures from whole thresholds move in jumps, so the sample's own may lie outside the central draws.
     return envelope(interval, (value, value))
 
 

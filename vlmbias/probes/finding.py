@@ -58,7 +58,8 @@ def _sweeps(recipe: Recipe, blocks: Sequence[Block], records: dict[str, Conditio
             if held:
                 name = _name(usable[0]) + (f"+seed={seed}" if len(seeds) > 1 else "")
                 doubts = [_AMBIGUOUS] if len(by_spec) < len(usable) else []
-                yield Sweep(held, name, [by_spec[spec] for spec in _specs(held)], caveats=doubts)
+                settings = tuple(name.removeprefix(usable[0].prompt or "").split("+")[1:])
+                yield Sweep(held, name, [by_spec[spec] for spec in _specs(held)], caveats=doubts, settings=settings)
 
 
 def _specs(recipe: Recipe) -> list[str | None]:

@@ -10,12 +10,12 @@ from vlmbias.errors import InputError
 from vlmbias.experiment import Condition, Experiment
 from vlmbias.experiment.measurement import measured_conditions
 from vlmbias.options import DEFAULT_MODEL
+from vlmbias.probes.caveats import ENOUGH_STIMULI, FEW_STIMULI
 from vlmbias.probes.channel import CRITERION
 from vlmbias.probes.finding import probe_results
 from vlmbias.probes.image_checks import save_caveats, suit_to_images
 from vlmbias.probes.recipes import CRITICAL_BAND, Recipe, recipe_named
 from vlmbias.probes.results import ProbeResults
-from vlmbias.probes.summary import ENOUGH_STIMULI, FEW_STIMULI
 from vlmbias.prompts import Prompt
 from vlmbias.stimuli import Stimulus, StimulusSet
 
@@ -100,16 +100,13 @@ def _plan(experiment: Experiment, conditions: Sequence[Condition], sample: Seque
 
 def _announce_time(experiment: Experiment, conditions: Sequence[Condition], sample: Sequence[Stimulus]) -> None:
     """Time growing batches of real trials. The first only warms the model up."""
-    last = [condition for condition in conditions if condition.perturbation == conditions[-1].perturbation]
-    done = experiment.folder.done()
-    keys = [condition.describe(experiment.readout, experiment.seed).key for condition in last]
-    left = [stimulus for stimulus in sample if any((key, stimulus.id, 0, 0) not in done for key in keys)]
+    timed, left = _least_done(experiment, conditions, sample)
     shown, experiment.progress = experiment.progress, False
     size, pace = 1, None
     while left and size <= _LARGEST_TIMED:
         batch, left = left[:size], left[size:]
         before, started = experiment.computed, perf_counter()
-        experiment.run(last, batch)
+        experiment.run(timed, batch)
         seconds, trials = perf_counter() - started, experiment.computed - before
         if size > 1 and trials:
             pace = min(pace or seconds / trials, seconds / trials)
@@ -120,6 +117,19 @@ def _announce_time(experiment: Experiment, conditions: Sequence[Condition], samp
     if pace is not None:
         pending = experiment.pending(conditions, sample)
         log.info(f"The {pending:,} trials left will take {_duration(pace * pending)}. Ctrl-C stops, and loses nothing.")
+
+
+def _least_done(
+    experiment: Experiment, conditions: Sequence[Condition], sample: Sequence[Stimulus]
+) -> tuple[list[Condition], list[Stimulus]]:
+    """The conditions of the step that most stimuli lack, or of the last such step, and those stimuli."""
+    done, steps = experiment.folder.done(), []
+    for step in dict.fromkeys(condition.perturbation for condition in reversed(conditions)):
+        own = [condition for condition in conditions if condition.perturbation == step]
+        records = [condition.describe(experiment.readout, experiment.seed) for condition in own]
+        cells = [(record.key, order) for record in records for order in record.orders]
+        steps.append((own, [s for s in sample if any((key, s.id, order, 0) not in done for key, order in cells)]))
+    return max(steps, key=lambda step: len(step[1]))
 
 
 def _duration(seconds: float) -> str:

@@ -9,22 +9,22 @@ import numpy as np
 import pandas as pd
 
 from vlmbias.analysis import Caveat, calibrated, stimulus_hits, summarise
-from vlmbias.analysis.caveats import balance_caveats
 from vlmbias.probes import curves
+from vlmbias.probes.caveats import (
+    ENOUGH_STIMULI,
+    FEW_STIMULI,
+    NO_COLOUR,
+    class_caveats,
+    fit_caveats,
+    invalid_answers,
+    step_caveats,
+)
 from vlmbias.probes.channel import LOWEST_FREQUENCY, STEPS, fit_channel, refit
 from vlmbias.probes.recipes import COLOUR, CRITICAL_BAND, FREQUENCY, NOISE_SDS, Recipe
 from vlmbias.probes.results import CriticalBand, Estimate, FrequencyBias, ProbeResult, Suppression
 from vlmbias.prompts import NEUTRAL
 from vlmbias.stimuli.filters import BANDS
 from vlmbias.trials import Block
-
-ENOUGH_STIMULI = 100
-FEW_STIMULI = Caveat(
-    code="few_stimuli",
-    message=f"With fewer than {ENOUGH_STIMULI} images an accuracy can be 10 points or more off, so the figures are "
-    "rough. Raise --limit, or add images.",
-)
-_LEAST_STABLE = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,8 @@ class Sweep:
     blocks: Sequence[Block]
     calibrate: bool = False
     caveats: Sequence[Caveat] = ()
+    settings: tuple[str, ...] = ()
+    """What the condition has besides its prompt, such as `orders=4` or `seed=1`."""
 
     @cached_property
     def shown(self) -> list[set[str]]:
@@ -45,13 +47,12 @@ class Sweep:
     def shared(self) -> list[Block]:
         """The blocks cut down to the stimuli that all of them have, so that every figure is paired."""
         ids = set.intersection(*self.shown)
-        blocks = [replace(block.only(ids), missing=0) for block in self.blocks]
-        return [calibrated(block) for block in blocks] if self.calibrate else blocks
+        return [replace(block.only(ids), missing=0) for block in self.blocks]
 
     @cached_property
     def hits(self) -> pd.DataFrame:
         """Stimuli x perturbations."""
-        tables = [stimulus_hits(block) for block in self.shared]
+        tables = [stimulus_hits(calibrated(block) if self.calibrate else block) for block in self.shared]
         return pd.DataFrame(np.hstack([table.to_numpy() for table in tables]), index=tables[0].index)
 
     @property
@@ -65,7 +66,12 @@ def summarise_sweeps(sweeps: Sequence[Sweep]) -> list[ProbeResult]:
     """The results of one probe, each with its shift from the neutral prompt, or else from the first."""
     results = [_result(sweep) for sweep in sweeps]
     for place, (sweep, result) in enumerate(zip(sweeps, results, strict=True)):
-        peers = [i for i, other in enumerate(results) if other.readout == result.readout]
+        # With other orders or another seed, the shift would not be the prompt's alone.
+        peers = [
+            i
+            for i, other in enumerate(results)
+            if (other.readout, sweeps[i].settings) == (result.readout, sweep.settings)
+        ]
         base = next((i for i in peers if results[i].prompt == NEUTRAL), peers[0])
         if base != place and (shift := _shift(sweeps[base], sweep)):
             results[place] = result.model_copy(update={"baseline": results[base].condition, "shift": shift})
@@ -73,13 +79,10 @@ def summarise_sweeps(sweeps: Sequence[Sweep]) -> list[ProbeResult]:
 
 
 def _result(sweep: Sweep) -> ProbeResult:
-    reference, hits = sweep.shared[0], sweep.hits.to_numpy()
-    clean = summarise(reference)[0]
-    trials = [block.trials for block in sweep.shared]
+    (reference, *steps), hits = sweep.shared, sweep.hits.to_numpy()
+    clean = summarise(reference, calibrate=sweep.calibrate)[0]
     # The probe has its own, stricter, rule for the size of the sample.
     inherited = [caveat for caveat in clean.warnings if caveat.code != FEW_STIMULI.code]
-    if sweep.calibrate:
-        inherited = [c for c in inherited if "--calibrate" not in c.message] + balance_caveats(reference)
     common: dict[str, Any] = {
         "probe": sweep.recipe.name,
         **clean.model_dump(include={"source", "model", "readout", "prompt", "n", "chance"}),
@@ -89,9 +92,15 @@ def _result(sweep: Sweep) -> ProbeResult:
         "calibrated": sweep.calibrate,
         "complete": not sweep.missing,
         "missing": sweep.missing,
-        "trials": sum(map(len, trials)),
-        "invalid": sum(int((~table["pred_label"].isin(reference.labels)).sum()) for table in trials),
-        "warnings": [*_sample_caveats(sweep), *inherited, *sweep.caveats],
+        "trials": sum(len(block.trials) for block in sweep.shared),
+        "invalid": sum(map(invalid_answers, sweep.shared)),
+        "warnings": [
+            *_sample_caveats(sweep),
+            *inherited,
+            *class_caveats(reference),
+            *step_caveats(steps),
+            *sweep.caveats,
+        ],
     }
     if sweep.recipe.name == CRITICAL_BAND.name:
         return _critical_band(hits, common)
@@ -107,8 +116,7 @@ def _result(sweep: Sweep) -> ProbeResult:
             curves=found,
         )
     if COLOUR not in found:
-        message = "The colour steps were left out, as they are for grey images, which have no colour to remove."
-        common["warnings"].append(Caveat(code="no_colour", message=message))
+        common["warnings"].append(NO_COLOUR)
     return Suppression(**common, curves=found)
 
 
@@ -118,17 +126,8 @@ def _critical_band(hits: np.ndarray, common: dict[str, Any]) -> CriticalBand:
         name: fit_channel(accuracy, draws, common["chance"], normalise=name == "normalised")
         for name in ("raw", "normalised")
     }
-    for name, fit in fits.items() if len(hits) else ():
-        if fit.status != "ok":
-            verdict = "failed" if fit.status == "failed" else "sits on a bound"
-            message = f"The {name} fit {verdict}: {fit.reason}. Report the thresholds instead."
-            common["warnings"].append(Caveat(code=f"fit_{fit.status}", message=message))
-        elif (fit.stable or 0) < _LEAST_STABLE:
-            message = (
-                f"The {name} fit fails or meets a bound in over {1 - _LEAST_STABLE:.0%} of the resamples, so its "
-                "intervals may be too narrow. Raise --limit, or add images."
-            )
-            common["warnings"].append(Caveat(code="fit_unstable", message=message))
+    if len(hits):
+        common["warnings"] += [caveat for name, fit in fits.items() for caveat in fit_caveats(name, fit)]
     rows = np.arange(1, hits.shape[1]).reshape(len(BANDS), STEPS).T
     return CriticalBand(
         **common,
