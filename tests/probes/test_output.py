@@ -1,8 +1,11 @@
 """The command line, and the plots."""
 
 import io
+import re
+from dataclasses import replace
 from pathlib import Path
 
+import matplotlib
 import pytest
 from matplotlib.text import Text
 from PIL import Image
@@ -11,6 +14,7 @@ from tests.probes.blocks import band_blocks, first, frequency_blocks
 from vlmbias.cli.probe_output import print_probes
 from vlmbias.probes import probe_results
 from vlmbias.report.probe_figures import critical_band_figure, curves_figure, probe_figures
+from vlmbias.report.style import paper_style
 
 MODEL = f"python:{Path(__file__).with_name('observers.py')}:FiveCycles"
 
@@ -28,7 +32,7 @@ def test_json_has_the_two_biases_and_the_folder_is_scored_again(cli, striped):
     again = cli("probe", "score", "run", "--json", "--plot", "plots/curves.png")
     assert again.json["results"] == outcome.json["results"]
     with Image.open("plots/curves.png") as plot:
-        assert plot.width == 1350
+        assert plot.width == 6.9 * 300
 
 
 def test_the_table_keeps_a_prompt_as_text(cli, striped):
@@ -84,8 +88,9 @@ def test_the_heat_map_has_strong_noise_at_the_top_and_high_frequencies_at_the_ri
 
 def test_curves_show_the_figures_and_names_stay_text():
     name = r"_$\notacommand{$ & co"
-    figure = curves_figure(probe_results(frequency_blocks(first(160), first(80), first(40), model=name)))
-    figure.savefig(io.BytesIO(), format="png", dpi=30)
+    with paper_style():
+        figure = curves_figure(probe_results(frequency_blocks(first(160), first(80), first(40), model=name)))
+        figure.savefig(io.BytesIO(), format="png", dpi=30)
     assert f"{name} (n = 200)" in texts(figure)
     assert [list(next(x for x in axes.lines if x.get_marker() == "o").get_ydata()) for axes in figure.axes] == [
         [0.5] * 5,
@@ -102,3 +107,23 @@ def test_an_unfinished_probe_is_marked_or_not_drawn(capsys):
     print_probes(results)
     assert "has no figures yet" in capsys.readouterr().out
     assert probe_figures(results) == []
+
+
+def test_a_plot_is_fit_for_print_whatever_the_users_style(cli, striped):
+    start = ["probe", "frequency", "--model", MODEL, "--stimuli", striped, "--limit", 8]
+    with matplotlib.rc_context({"text.usetex": True, "pdf.fonttype": 3}):
+        outcomes = [cli(*start, "--plot", name) for name in ("one.pdf", "two.pdf")]
+    assert [outcome.status for outcome in outcomes] == [0, 0]
+    assert b"/Type3" not in Path("one.pdf").read_bytes()  # which publishers refuse
+    assert Path("one.pdf").read_bytes() == Path("two.pdf").read_bytes()
+
+
+def test_two_runs_of_one_model_are_told_apart(capsys):
+    blocks = band_blocks([0, 0, 0, 1, 2, 3, 3])
+    results = probe_results([replace(each, source=source) for source in ("photos", "drawings") for each in blocks])
+    print_probes(results)
+    assert re.findall(r"toy \((\w+)\)", capsys.readouterr().out) == ["photos", "drawings"]
+    drawn = [texts(figure) for _, figure in probe_figures(results)]
+    assert "photos (n = 200)" in drawn[0]
+    assert "drawings (n = 200)" in drawn[1]
+    assert any(text.endswith("cycles (extrapolated)") for text in drawn[0])

@@ -49,3 +49,4 @@ def test_the_command_tells_sets_apart_and_says_when_it_resized(cli, tmp_path):
     assert [(s["name"], s["resized"]) for s in outcome.json["spectra"]] == [("set (1)", 0), ("set (2)", 4)]
     assert "4 images of set (2) were resized" in outcome.err
     assert "set (2) (n = 4)" in (tmp_path / "spectra.svg").read_text()
+    assert "mathdefault" not in (tmp_path / "spectra.svg").read_text()

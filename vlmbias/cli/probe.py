@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
 from vlmbias.cli.flags import ModelFlags, ReadoutFlags, as_keywords, comma_list
 from vlmbias.cli.output import print_json, say
-from vlmbias.cli.probe_output import check_plot_file, print_probes, save_plots
+from vlmbias.cli.plot_files import check_plot_file, save_plots
+from vlmbias.cli.probe_output import print_probes
 from vlmbias.errors import InputError
 from vlmbias.options import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from vlmbias.probes import ProbeResult
 
 app = App(name="probe", help="Remove a cue step by step, to see whether a model needs it.")
 
@@ -101,7 +105,7 @@ def score(
         print_json({"results": [result.model_dump(mode="json") for result in results]})
     else:
         print_probes(results)
-    save_plots(results, plot)
+    _plot(results, plot)
 
 
 def _run(name: str, flags: ProbeFlags, options: dict) -> int:
@@ -127,8 +131,15 @@ def _run(name: str, flags: ProbeFlags, options: dict) -> int:
         print_json(results.to_json())
     else:
         print_probes(results)
-    save_plots(results, flags.plot)
+    _plot(results, flags.plot)
     if missing := sum(result.missing for result in results):
         say(f"error: {missing} requests failed. The same command asks them again.", style="red", stderr=True)
         return 1
     return 0
+
+
+def _plot(results: Sequence["ProbeResult"], path: Path | None) -> None:
+    if path:
+        from vlmbias.report.probe_figures import probe_figures
+
+        save_plots(lambda: probe_figures(results), path)

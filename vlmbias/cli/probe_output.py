@@ -1,25 +1,15 @@
-"""The probes' results as tables for the terminal, and their plots as files."""
+"""The probes' results as tables for the terminal."""
 
-import io
 import itertools
-import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vlmbias.cli.output import percent, percent_range, print_table, say
 from vlmbias.cli.results import points, points_range, print_fitted, print_warnings, print_wrapped
-from vlmbias.errors import InputError
-from vlmbias.files import user_path, write_whole
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from vlmbias.probes.results import CriticalBand, Curve, Estimate, Fit, ProbeResult
 
-log = logging.getLogger(__name__)
-
-_FORMATS = (".png", ".pdf", ".svg")
 _DIGITS = {"bandwidth": 2, "centre": 1, "peak_sensitivity": 2}
 
 
@@ -27,12 +17,14 @@ def print_probes(results: Sequence["ProbeResult"]) -> None:
     """Print each probe's tables, with the warnings below them."""
     from vlmbias.probes.results import CriticalBand, FrequencyBias, Suppression
 
+    several_runs = len({r.source for r in results}) > 1
     for place, (_, group) in enumerate(itertools.groupby(results, lambda r: (r.source, r.probe))):
         own = list(group)
         for index, r in enumerate(own):
             if place or index:
                 say()
-            title = [r.probe, r.model or r.source, f"{r.readout} readout", r.condition, "calibrated" * r.calibrated]
+            who = f"{r.model} ({r.source})" if r.model and several_runs else r.model or r.source
+            title = [r.probe, who, f"{r.readout} readout", r.condition, "calibrated" * r.calibrated]
             say(", ".join(filter(None, title)), style="bold")
             if not r.n:
                 continue
@@ -47,35 +39,6 @@ def print_probes(results: Sequence["ProbeResult"]) -> None:
                 _print_curves(r, list(r.curves.values()))
         _print_shifts([r for r in own if r.shift])
         print_warnings([(r.condition, r.warnings) for r in own])
-
-
-def check_plot_file(path: Path | None) -> None:
-    """Refuse a name that could not be saved under, before the work is done."""
-    if path is None:
-        return
-    if path.suffix.lower() not in _FORMATS or path.is_dir():
-        raise InputError(f"A plot needs a file name that ends in .png, .pdf or .svg, not {path}.")
-    if not (nearest := next(folder for folder in path.absolute().parents if folder.exists())).is_dir():
-        raise InputError(f"{nearest} is a file, so the plot cannot be saved inside it.")
-
-
-def save_plots(results: Sequence["ProbeResult"], path: Path | None) -> None:
-    if path is None:
-        return
-    from vlmbias.report.probe_figures import probe_figures
-
-    figures = probe_figures(results)
-    if not figures:
-        log.warning("There is nothing to plot yet.")
-    for number, (caption, figure) in enumerate(figures, 1):
-        save_plot(figure, path if len(figures) == 1 else path.with_stem(f"{path.stem}-{number}"), caption)
-
-
-def save_plot(figure: "Figure", path: Path, caption: str) -> None:
-    content = io.BytesIO()
-    figure.savefig(content, format=path.suffix.lower()[1:], dpi=150)
-    write_whole(user_path(path), content.getvalue())
-    log.info("Saved %s (%s).", path, caption)
 
 
 def _print_curves(result: "ProbeResult", curves: Sequence["Curve"]) -> None:

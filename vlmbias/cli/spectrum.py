@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from vlmbias.cli.output import percent, print_json, print_table
-from vlmbias.cli.probe_output import check_plot_file, save_plot
+from vlmbias.cli.plot_files import check_plot_file, save_plots
 
 log = logging.getLogger(__name__)
 
@@ -55,4 +55,4 @@ def spectrum(
     if plot:
         from vlmbias.report.probe_figures import spectrum_figure
 
-        save_plot(spectrum_figure(found), plot, "spectra")
+        save_plots(lambda: [("spectra", spectrum_figure(found))], plot)

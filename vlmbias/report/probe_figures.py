@@ -1,6 +1,5 @@
-"""Plots of the probes and of spectra. Each function returns a figure that no global state knows of."""
+"""Plots of the probes and of spectra. Draw and save them within `paper_style`."""
 
-import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,17 +8,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
-from vlmbias.probes.channel import LOWEST_FREQUENCY, STEPS, gaussian, gaussian_of
+from vlmbias.probes.channel import LOWEST_FREQUENCY, STEPS, gaussian, gaussian_of, is_extrapolated, is_unstable
 from vlmbias.probes.results import CriticalBand, Curve, Fit, FrequencyBias, ProbeResult, Suppression
+from vlmbias.report.style import COLOURS, GREY, Look, legend, look, new_figure, printable
 from vlmbias.stimuli.spectrum import Spectrum
 
-# Okabe and Ito's colours. Markers and dashes differ too, for print in grey.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = "osD^vP"
-_DASHES = ("-", "--", "-.", ":")
-_GREY = "#666666"
-_WIDTH = 9.0
+_DASHES = ("-", "--", "-.")
 _LINES_A_FIGURE = 6
 _PANELS = {
     "low-pass": ("Low-pass: only what is below the cutoff", "cutoff (share of the highest frequency)"),
@@ -36,6 +32,9 @@ _FLAGS = {
     "ambiguous": "mixed runs",
     "image_size": "other image size",
     "grey_images": "partly grey",
+    "unbalanced": "uneven classes",
+    "many_invalid": "many invalid answers",
+    "invalid_steps": "many invalid answers",
 }
 
 
@@ -45,7 +44,7 @@ def probe_figures(results: Sequence[ProbeResult]) -> list[tuple[str, Figure]]:
     by_probe: dict[str, list[FrequencyBias | Suppression]] = defaultdict(list)
     for result, name in zip(results, _names(results), strict=True):
         if isinstance(result, CriticalBand) and result.n:
-            figures.append((f"Critical band: {name}", critical_band_figure(result)))
+            figures.append((f"Critical band: {name}", critical_band_figure(result, name)))
         elif isinstance(result, FrequencyBias | Suppression) and result.n:
             by_probe[result.probe].append(result)
     return [
@@ -58,29 +57,29 @@ def probe_figures(results: Sequence[ProbeResult]) -> list[tuple[str, Figure]]:
 def curves_figure(results: Sequence[FrequencyBias | Suppression]) -> Figure:
     """Relative accuracy at each step of `frequency` or `suppression`, with a line and a 95 % band for each result."""
     kinds = [*dict.fromkeys(curve.perturbation for result in results for curve in result.curves.values())]
-    figure = Figure(figsize=(_WIDTH, 3.5 + 0.2 * len(results)), layout="constrained")
+    figure = new_figure(2.6)
     panels = dict(zip(kinds, figure.subplots(1, len(kinds), sharey=True, squeeze=False)[0], strict=True))
     lines = []
     for place, result in enumerate(results):
         drawn = [_draw_curve(panels[c.perturbation], c, result.floor, _look(place)) for c in result.curves.values()]
         lines.append(drawn[0])
     for kind, axes in panels.items():
-        axes.axhline(1, color=_GREY, linewidth=0.6, zorder=0)
+        axes.axhline(1, color=GREY, linewidth=0.6, zorder=0)
         _frame(axes, *_PANELS[kind])
     first = panels[kinds[0]]
     first.set_ylabel("accuracy relative to clean")
     first.set_ylim(0, max(1.05, first.get_ylim()[1]))
-    lines += first.plot([], [], color=_GREY, linestyle=":", linewidth=1)
+    lines += first.plot([], [], color=GREY, linestyle=":", linewidth=1)
     names = [f"{name} ({_sample(result)})" for result, name in zip(results, _names(results), strict=True)]
-    _legend(figure, lines, [*names, "guessing"])
+    legend(figure, lines, [*names, "guessing"])
     return figure
 
 
-def critical_band_figure(result: CriticalBand) -> Figure:
+def critical_band_figure(result: CriticalBand, name: str | None = None) -> Figure:
     """The accuracy heat map, and the thresholds with their fits beside the human channel."""
-    figure = Figure(figsize=(_WIDTH, 4.2), layout="constrained")
+    figure = new_figure(3.0)
     heat, channel = figure.subplots(1, 2)
-    figure.suptitle(_text(f"{_names([result])[0]} ({_sample(result)})"), fontsize=10, parse_math=False)
+    figure.suptitle(textwrap.fill(printable(f"{name or _names([result])[0]} ({_sample(result)})"), 100), fontsize=9)
     grid = 100 * np.array(result.grid, dtype=float)
     heat.pcolormesh(*(np.arange(size + 1) - 0.5 for size in grid.shape[::-1]), grid, cmap="cividis", vmin=0, vmax=100)
     for row, band in np.argwhere(np.isfinite(grid)):
@@ -91,17 +90,17 @@ def critical_band_figure(result: CriticalBand) -> Figure:
     clean = "" if result.accuracy is None else f" ({100 * result.accuracy:.0f} without noise)"
 
     smooth = np.linspace(-0.3, len(result.frequencies) - 0.7, 200)
-    lines = channel.plot(smooth, gaussian(smooth, *gaussian_of(result.human)), color=_GREY, linestyle=":")
+    lines = channel.plot(smooth, gaussian(smooth, *gaussian_of(result.human)), color=GREY, linestyle=":")
     names = [f"humans: {result.human.bandwidth:.2f} octaves at {result.human.centre:.1f} cycles"]
-    for place, (name, fit) in enumerate((("normalised", result.normalised), ("raw", result.raw))):
-        look = _look(place)
+    for place, (kind, fit) in enumerate((("normalised", result.normalised), ("raw", result.raw))):
+        style = _look(place)
         levels = fit.thresholds or []
-        fill = {"markersize": 9, "markerfacecolor": "none"} if place else {}
-        lines += channel.plot(range(len(levels)), levels, **look | fill | {"linestyle": ""})
+        fill = {"markersize": 8, "markerfacecolor": "none"} if place else {}
+        lines += channel.plot(range(len(levels)), levels, **style | fill | {"linestyle": ""})
         if fit.gaussian:
             dash = "-" if fit.status == "ok" else "--"
-            channel.plot(smooth, gaussian(smooth, *fit.gaussian), color=look["color"], linestyle=dash, linewidth=1.2)
-        names.append(f"{name}: {_verdict(fit)}")
+            channel.plot(smooth, gaussian(smooth, *fit.gaussian), color=style["color"], linestyle=dash, linewidth=1.2)
+        names.append(f"{kind}: {_verdict(fit)}")
     channel.set_yticks(range(STEPS + 1))
     channel.set_ylim(-0.2, STEPS + 0.2)
     channel.set_ylabel("threshold (halvings of the noise)")
@@ -110,63 +109,49 @@ def critical_band_figure(result: CriticalBand) -> Figure:
             np.log2(np.divide(result.frequencies, LOWEST_FREQUENCY)), [f"{f:g}" for f in result.frequencies]
         )
         _frame(axes, title, "noise band (cycles an image)")
-    _legend(figure, lines, names, columns=3)
+    legend(figure, lines, names)
     return figure
 
 
 def spectrum_figure(spectra: Sequence[Spectrum]) -> Figure:
     """The sets' spectra side by side: the unit-area curves, and power on logarithmic axes."""
-    figure = Figure(figsize=(_WIDTH, 3.6 + 0.07 * len(spectra)), layout="constrained")
+    figure = new_figure(2.6)
     density, power = figure.subplots(1, 2)
     lines = []
     for place, spectrum in enumerate(spectra):
-        look = _look(place) | {"marker": ""}
-        lines += density.plot(spectrum.frequencies, spectrum.density, **look)
-        power.loglog(spectrum.frequencies, spectrum.power, **look)
+        style = _look(place) | {"marker": ""}
+        lines += density.plot(spectrum.frequencies, spectrum.density, **style)
+        power.loglog(spectrum.frequencies, spectrum.power, **style)
+    # The default ticks of logarithmic axes are typeset, and the paper style typesets nothing.
+    power.xaxis.set_major_formatter("{x:g}")
+    power.yaxis.set_major_formatter("{x:.0e}")
+    power.yaxis.set_minor_formatter(LogFormatter())
     density.set_ylim(bottom=0)
     density.set_ylabel("share of the area")
     power.set_ylabel("power")
     _frame(density, "Log power, summed over rings", "frequency (cycles an image)")
     _frame(power, "Mean power in a ring", "frequency (cycles an image)")
-    short = max(len(spectrum.name) for spectrum in spectra) < 22
-    _legend(figure, lines, [f"{spectrum.name} (n = {spectrum.n:,})" for spectrum in spectra], columns=4 if short else 1)
+    legend(figure, lines, [f"{spectrum.name} (n = {spectrum.n:,})" for spectrum in spectra])
     return figure
 
 
-def _draw_curve(axes: Axes, curve: Curve, floor: float | None, look: dict[str, Any]) -> Any:
+def _draw_curve(axes: Axes, curve: Curve, floor: float | None, style: Look) -> Any:
     levels = [step.level for step in curve.steps]
     low, high = np.array([step.interval or (np.nan, np.nan) for step in curve.steps]).T
-    axes.fill_between(levels, low, high, color=look["color"], alpha=0.15, linewidth=0)
+    axes.fill_between(levels, low, high, color=style["color"], alpha=0.15, linewidth=0)
     if floor is not None:
-        axes.axhline(floor, color=look["color"], linestyle=":", linewidth=1)
+        axes.axhline(floor, color=style["color"], linestyle=":", linewidth=1)
     axes.set_xticks(levels)
-    return axes.plot(levels, np.array([step.relative for step in curve.steps], dtype=float), **look)[0]
+    return axes.plot(levels, np.array([step.relative for step in curve.steps], dtype=float), **style)[0]
 
 
-def _look(place: int) -> dict[str, Any]:
-    return {
-        "color": _COLOURS[place % len(_COLOURS)],
-        "marker": _MARKERS[place % len(_MARKERS)],
-        "linestyle": _DASHES[place % 3],
-        "markersize": 4.5,
-    }
+def _look(place: int) -> Look:
+    """Dashes differ too, for print in grey. They shift at each round of the colours, so that pairs don't repeat."""
+    return look(place) | {"linestyle": _DASHES[(place + place // len(COLOURS)) % len(_DASHES)], "markersize": 4}
 
 
 def _frame(axes: Axes, title: str, across: str) -> None:
-    axes.set_title(title, fontsize=10)
-    axes.set_xlabel(across)
-    axes.spines[["top", "right"]].set_visible(False)
-
-
-def _legend(figure: Figure, lines: Sequence[Any], names: Sequence[str], columns: int = 1) -> None:
-    # Names are set afterwards, since matplotlib drops one that starts with an underscore and typesets dollars.
-    legend = figure.legend(lines, ["-"] * len(names), loc="outside lower center", ncols=columns, frameon=False)
-    for label, name in zip(legend.get_texts(), names, strict=True):
-        label.set(text=_text(name), parse_math=False, fontsize=9)
-
-
-def _text(text: str) -> str:
-    return textwrap.fill(re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", " ", text), 120)
+    axes.set(title=title, xlabel=across)
 
 
 def _names(results: Sequence[ProbeResult]) -> list[str]:
@@ -183,11 +168,12 @@ def _names(results: Sequence[ProbeResult]) -> list[str]:
 
 
 def _sample(result: ProbeResult) -> str:
-    flags = [_FLAGS[warning.code] for warning in result.warnings if warning.code in _FLAGS]
+    flags = dict.fromkeys(_FLAGS[warning.code] for warning in result.warnings if warning.code in _FLAGS)
     return ", ".join([f"n = {result.n:,}", *["calibrated"] * result.calibrated, *flags])
 
 
 def _verdict(fit: Fit) -> str:
     if fit.status == "ok":
-        return f"{fit.bandwidth:.2f} octaves at {fit.centre:.1f} cycles"
+        doubts = ", ".join(["extrapolated"] * is_extrapolated(fit) + ["unstable"] * is_unstable(fit))
+        return f"{fit.bandwidth:.2f} octaves at {fit.centre:.1f} cycles" + f" ({doubts})" * bool(doubts)
     return "fit failed" if fit.status == "failed" else "fit on a bound (dashed)"

@@ -1,0 +1,42 @@
+"""Saving the plots that `--plot` asks for."""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vlmbias.errors import InputError
+from vlmbias.files import user_path, write_whole
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+log = logging.getLogger(__name__)
+
+_FORMATS = (".png", ".pdf", ".svg")
+
+
+def check_plot_file(path: Path | None) -> None:
+    """Refuse a name that could not be saved under, before the work is done."""
+    if path is None:
+        return
+    path = user_path(path)
+    if path.suffix.lower() not in _FORMATS or path.is_dir():
+        raise InputError(f"A plot needs a file name that ends in .png, .pdf or .svg, not {path}.")
+    if not (nearest := next(folder for folder in path.absolute().parents if folder.exists())).is_dir():
+        raise InputError(f"{nearest} is a file, so the plot cannot be saved inside it.")
+
+
+def save_plots(draw: Callable[[], Sequence[tuple[str, "Figure"]]], path: Path) -> None:
+    """Draw captioned figures in the report's style and save them, numbered if there are several."""
+    from vlmbias.report.style import paper_style, rendered
+
+    kind = path.suffix.lower()[1:]
+    with paper_style():
+        plots = [(caption, rendered(figure, [kind])[kind]) for caption, figure in draw()]
+    if not plots:
+        log.warning("There is nothing to plot yet.")
+    for number, (caption, content) in enumerate(plots, 1):
+        file = path if len(plots) == 1 else path.with_stem(f"{path.stem}-{number}")
+        write_whole(user_path(file), content)
+        log.info("Saved %s (%s).", file, caption)
