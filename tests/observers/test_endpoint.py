@@ -210,7 +210,8 @@ def test_concurrency_is_bounded_and_order_is_kept(server):
 
     server.fault = echo
     conversations = [[{"role": "user", "content": str(number)}] for number in range(12)]
-    replies = EndpointClient("m", server.url, concurrency=3).ask_all(conversations)
+    client = EndpointClient("m", server.url, concurrency=3)
+    replies = client.map(client.ask, conversations)
     assert [reply.text for reply in replies] == [str(number) for number in range(12)]
 
 
@@ -218,7 +219,7 @@ def test_the_newer_name_of_the_token_limit_is_used_on_request(server):
     complaint = failure(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
     server.fault = lambda request: complaint if "max_tokens" in request.body else None
     client = EndpointClient("m", server.url, concurrency=1)
-    assert all(client.ask_all([HELLO, HELLO], max_tokens=9))
+    assert all(client.ask(HELLO, max_tokens=9) for _ in range(2))
     assert [request.body.get("max_completion_tokens") for request in server.requests] == [None, 9, 9]
 
 

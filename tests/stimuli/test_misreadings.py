@@ -66,6 +66,15 @@ def test_a_phrase_survives_the_case_of_its_cue(tmp_path):
     assert found.phrase(found.cues[0]) == "body shape"
 
 
+def test_a_mistyped_phrase_is_refused_when_the_cues_are_picked(tmp_path):
+    write_manifest(tmp_path)
+    (tmp_path / "card.toml").write_text('[phrases]\nsurface = "coat"')
+    assert load_stimuli(tmp_path, ["outline"]).cues == ("outline",)
+    (tmp_path / "card.toml").write_text('[phrases]\noutlnie = "body shape"')
+    with pytest.raises(InputError, match="'outlnie'"):
+        load_stimuli(tmp_path, ["outline", "surface"])
+
+
 def test_the_case_of_a_value_makes_no_group(tmp_path):
     found = load_stimuli(write_manifest(tmp_path, [*ROWS, ("e.png", "犬", "café", "Day")]))
     assert {stimulus.columns["light"] for stimulus in found.stimuli} == {"day", "night"}

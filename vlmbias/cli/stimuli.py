@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
+from vlmbias.cli.flags import comma_list
 from vlmbias.cli.output import print_json, print_table, say
 from vlmbias.errors import InputError
 
@@ -83,7 +84,7 @@ def check(stimuli: str, *, cues: str | None = None, json: bool = False) -> int:
     """
     from vlmbias.stimuli import check_stimuli
 
-    result = check_stimuli(stimuli, _names(cues))
+    result = check_stimuli(stimuli, comma_list(cues))
     found, balance = result.stimuli, result.balance
     if json:
         summary = {"name": found.name, "n": len(found.stimuli), "conflicts": result.conflicts, "cues": found.cues}
@@ -135,7 +136,7 @@ def show(
     from vlmbias.stimuli import draw_sheet, load_stimuli, parse_perturbations
 
     changes = parse_perturbations(perturb or ())
-    found = load_stimuli(stimuli, _names(cues))
+    found = load_stimuli(stimuli, comma_list(cues))
     limit = limit if limit is not None else 4 if changes else 24
     out = out or Path(f"{found.name}-sheet.png")
     if Path(stimuli).is_dir() and out.resolve().is_relative_to(Path(stimuli).resolve()):
@@ -269,13 +270,9 @@ def shapes(
 
     lists = {"outlines": outlines, "motifs": motifs, "fills": fills, "inks": inks, "backgrounds": backgrounds}
     spans = {"size": size, "position": position, "rotation": rotation, "motif_size": motif_size}
-    given: dict[str, Any] = {name: _names(text) for name, text in lists.items() if text is not None}
+    given: dict[str, Any] = {name: comma_list(text) for name, text in lists.items() if text is not None}
     given |= {name: _span(name, text) for name, text in spans.items() if text is not None}
     _made(make_shapes(out, count=count, seed=seed, factors=Factors(pixels=pixels, **given)))
-
-
-def _names(text: str | None) -> list[str] | None:
-    return None if text is None else [name.strip() for name in text.split(",")]
 
 
 def _span(name: str, text: str) -> tuple[float, float]:

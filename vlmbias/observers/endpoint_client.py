@@ -99,10 +99,6 @@ class EndpointClient:
         self._has_answered = True
         return reply
 
-    def ask_all(self, conversations: Sequence[Sequence[Mapping[str, Any]]], **fields: Any) -> list[Reply | None]:
-        """A reply to each conversation, or None where its request failed."""
-        return self.map(lambda messages: self.ask(messages, **fields), conversations)
-
     def map(self, request: Callable[[T], R], items: Sequence[T]) -> list[R | None]:
         """Run a function that calls `ask` on each item, `concurrency` at a time. None marks a failed request.
 

@@ -77,6 +77,8 @@ def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None) -> Check:
     name, card, listing = locate(spec, cues)
     labels = settle_labels(listing, card)
     card.check_tables(() if card.cues or cues else listing.cues, () if cues else labels)
+    if cues and not card.cues:
+        _check_phrases(card, listing)
     digests, faults = inspect_images(listing.root, [entry.path for entry in listing.entries])
     problems = listing.problems + [Problem(faults[e.path], e.id, e.row) for e in listing.entries if e.path in faults]
     problems.sort(key=lambda problem: (problem.row or 0, problem.file or ""))
@@ -117,6 +119,14 @@ def _cue_list(cues: Sequence[str] | None) -> tuple[str, ...] | None:
     if not all(names) or repeated(names):
         raise InputError(f"--cues needs different names with commas between them, not {','.join(names)!r}.")
     return names or None
+
+
+def _check_phrases(card: Card, listing: Listing) -> None:
+    """`cues` may spell a cue in another way, or leave it out, and then it is among the other columns."""
+    names = [*listing.cues, *card.columns, *(name for entry in listing.entries[:1] for name in entry.columns)]
+    for cue in card.phrases:
+        if spelling_key(cue) not in map(spelling_key, names):
+            raise unknown("cue in [phrases]", cue, names)
 
 
 def _only_cues(found: StimulusSet, cues: Sequence[str] | None) -> StimulusSet:
