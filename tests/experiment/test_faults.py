@@ -152,6 +152,17 @@ def test_a_damaged_plan_is_refused(cli, command, run, change):
 
 
 @pytest.mark.parametrize(
+    "key", ["format_version", "conditions", "perturbation", "orders", "repeats", "planned", "cues"]
+)
+def test_a_lost_key_is_named_and_not_given_a_default(cli, command, run, key):
+    cli(*command, "--limit", 2)
+    (run / "run.json").write_text((run / "run.json").read_text().replace(f'"{key}"', f'"{key[1:]}"'))
+    outcome = cli("score", run)
+    assert (outcome.status, outcome.out) == (2, "")
+    assert f"{key} is missing" in outcome.err
+
+
+@pytest.mark.parametrize(
     "damage",
     [
         lambda table: table.iloc[1:],

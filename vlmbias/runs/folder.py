@@ -45,13 +45,12 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run folder: it has no run.json.")
         try:
             content = json.loads(file.read_bytes())
-            if content["format_version"] <= FORMAT_VERSION:
+            if not (isinstance(version := content["format_version"], int) and version > FORMAT_VERSION):
                 return _checked(RunRecord.model_validate(content))
         except (ValueError, KeyError, TypeError) as error:
-            cause = f"{error.errors()[0]['loc']} is wrong" if isinstance(error, ValidationError) else first_line(error)
-            raise InputError(f"{file} is damaged ({cause}). Restore it, or use another folder.") from error
+            raise InputError(f"{file} is damaged ({_cause(error)}). Restore it, or use another folder.") from error
         raise InputError(
-            f"{self.path} has format version {content['format_version']}, and this vlmbias reads up to "
+            f"{self.path} has format version {version}, and this vlmbias reads up to "
             f"{FORMAT_VERSION}. Upgrade vlmbias to open it."
         )
 
@@ -203,13 +202,26 @@ class RunFolder:
 
 
 def _checked(record: RunRecord) -> RunRecord:
-    """Damage can leave valid JSON."""
+    """Damage can leave valid JSON, in which a lost key would take its default and change the figures."""
+    if record.format_version not in range(1, FORMAT_VERSION + 1):
+        raise ValueError("format_version is wrong")
+    if "conditions" not in record.model_fields_set:
+        raise KeyError("conditions")
     for condition in record.conditions:
+        for key in sorted({"perturbation", "orders", "repeats", "planned"} - condition.model_fields_set):
+            raise KeyError(key)
         rows = [int(row) for span in condition.planned.split(",") if span for row in span.split("-")]
         in_set = rows == sorted(rows) and max(rows, default=-1) < record.stimuli.count
         if not (in_set and condition.orders and condition.repeats > 0):
             raise ValueError(f"the plan of {condition.name} is wrong")
     return record
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        problem = error.errors()[0]
+        return f"{'.'.join(map(str, problem['loc']))} is {'missing' if problem['type'] == 'missing' else 'wrong'}"
+    return f"{error.args[0]} is missing" if isinstance(error, KeyError) else first_line(error)
 
 
 def _describes(record: StimuliRecord, table: pd.DataFrame) -> bool:
