@@ -34,6 +34,12 @@ def test_a_local_model_is_named_alike_from_any_folder(read, tmp_path):
     assert read('models = ["latest"]').entries[0].name == "step-900"
 
 
+def test_a_file_from_another_system(tmp_path):
+    text = '[[models]]\r\nmodel = "a/b"\r\nname = "cafe\u0301"\r\n'
+    (tmp_path / "study.toml").write_bytes(text.encode("utf-8-sig"))
+    assert read_study(tmp_path / "study.toml").entries[0].name == "caf\u00e9"
+
+
 @pytest.mark.parametrize("count", [1, 2, 4, 6, 9])
 def test_tasks_share_out_everything_once(read, count):
     design = read('models = ["a", "b", "c"]\nstimuli = ["one", "two"]')

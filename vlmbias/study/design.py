@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -129,8 +130,9 @@ def _entry(table: dict[str, Any], folder: Path) -> Entry:
     parse_perturbations(entry.perturb)
     local = (folder / user_path(entry.model)).absolute()
     entry.name = entry.name or default_folder(local if os.path.isdir(local) else entry.model, "").parent.name  # noqa: PTH112
+    entry.name = unicodedata.normalize("NFC", entry.name)
     if not re.fullmatch(r"\w[\w.@+ -]*", entry.name):
-        raise InputError(f"the name {entry.name!r} cannot be a folder's.")
+        raise InputError(f"the name {entry.name!r} cannot be a folder's. Use letters, digits, spaces and . _ - + @")
     return entry
 
 
