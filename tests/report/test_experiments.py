@@ -25,7 +25,7 @@ def steered(tmp_path_factory):
 def test_each_probe_is_a_section_and_its_steps_are_no_rows(tmp_path):
     images = observers.write_images(tmp_path / "set", observers.gratings([5, 14], 80))
     options = {"readout": "label", "out": tmp_path / "run", "progress": False}
-    frequency, _, suppression = (
+    frequency, band, suppression = (
         vlmbias.probe(name, observers.PassBand(5), images, **options)[0]
         for name in ("frequency", "critical-band", "suppression")
     )
@@ -42,6 +42,9 @@ def test_each_probe_is_a_section_and_its_steps_are_no_rows(tmp_path):
     assert model["fit"] in ("failed", "on a bound")
     assert (model["centre (cycles)"], humans["centre (cycles)"]) == ("", "39.6")
     assert "low-pass and high-pass at 0.1, 0.2, 0.3, 0.4 and 0.5" in page.html
+    assert "a Gaussian was fitted to the thresholds" in page.html
+    normalised, _ = page.table("critical-band-thresholds")
+    assert [int(normalised[f"{1.75 * 2**place:g}"]) for place in range(7)] == band.normalised.thresholds
 
 
 def test_a_steering_folder_shows_its_fronts_and_tests_and_not_its_candidates(steered, tmp_path):

@@ -16,6 +16,13 @@ _READOUTS = {
     "zero-shot": "The answer was the label whose text embedding had the highest cosine with the image's embedding",
     "classifier": "The answer was the label whose ImageNet classes had the highest mean probability",
 }
+_PROBES = {
+    "frequency": "Low and high bias are the means, over the cutoffs, of accuracy divided by that on the clean images.",
+    "suppression": "A cue's figure is the mean, over the steps that remove it, of accuracy divided by that on the "
+    "clean images.",
+    "critical-band": "A band's threshold is the number of halvings of the noise until accuracy, divided by that "
+    "without noise, passed 50%, and a Gaussian was fitted to the thresholds (Subramanian et al., 2023).",
+}
 _ENSEMBLES = {"@imagenet": "the ensemble of OpenAI's ImageNet templates"}
 # Digests, which tell a reader nothing, and an endpoint's address, which is often private.
 _UNSAID = ("chat_template", "processor", "address", "imagenet", "answer_prefix")
@@ -36,12 +43,16 @@ def methods(chapter: Chapter) -> list[Methods]:
             by_run[row.block.source].append(row)
     models = [rows[0].block.model for rows in by_run.values()]
     return [
-        _of_run(model if model and models.count(model) == 1 else source, rows)
+        _of_run(
+            model if model and models.count(model) == 1 else source,
+            rows,
+            dict.fromkeys(result.probe for result in chapter.probes if result.source == source),
+        )
         for model, (source, rows) in zip(models, by_run.items(), strict=True)
     ]
 
 
-def _of_run(name: str, rows: Sequence[Row]) -> Methods:
+def _of_run(name: str, rows: Sequence[Row], probes: Iterable[str]) -> Methods:
     run = rows[0].run
     assert run is not None
     conditions = [record for row in rows if (record := row.condition)]
@@ -56,7 +67,7 @@ def _of_run(name: str, rows: Sequence[Row]) -> Methods:
         sentences.append(
             "Each label's mean log-probability over the stimuli was subtracted before choosing the answer."
         )
-    sentences += [_measures(run.stimuli.cues), _software(run)]
+    sentences += [_measures(run.stimuli.cues), *(_PROBES[probe] for probe in probes), _software(run)]
     exact = dict.fromkeys(text for condition in conditions for text in condition.rendered[:1] if text)
     return Methods(name, " ".join(filter(None, sentences)), list(exact))
 

@@ -145,6 +145,25 @@ def probe_table(results: Sequence[ProbeResult]) -> Table:
     )
 
 
+def threshold_table(results: Sequence[ProbeResult]) -> Table:
+    """The thresholds behind each critical-band fit, which stand even where the fit does not."""
+    return Table.of_records(
+        [
+            [
+                ("observer", probe_name(result, results), "text"),
+                ("thresholds", kind, "text"),
+                *((f"{cycles:g}", step, "count") for cycles, step in zip(result.frequencies, steps, strict=True)),
+                ("fit", _FIT_STATUS[fit.status], "text"),
+                *((title, getattr(fit.at_bound or fit, name), "ratio") for name, title in _CHANNEL.items()),
+            ]
+            for result in results
+            if isinstance(result, CriticalBand)
+            for kind, fit in (("normalised", result.normalised), ("raw", result.raw))
+            if (steps := fit.thresholds) is not None
+        ]
+    )
+
+
 def probe_shift_table(results: Sequence[ProbeResult]) -> Table:
     """How each prompt changes a probe's figures from its baseline's."""
     return Table.of_records(

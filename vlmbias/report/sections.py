@@ -21,6 +21,11 @@ from vlmbias.scoring import Published, published
 
 T = TypeVar("T")
 
+_THRESHOLDS = (
+    "Thresholds in each band, by cycles an image. For a fit on a bound the figures say where it stopped, and the bound "
+    "sets them as much as the data do."
+)
+
 
 def sections(chapter: Chapter, gallery: Gallery | None, *, reference: bool) -> list[Section]:
     points = _published_for(chapter) if reference else None
@@ -204,6 +209,7 @@ def _probes(chapter: Chapter) -> list[Section]:
         exhibits = [Exhibit(probe, f"{title}.", partial(_itself, figure)) for title, figure in probe_figures(results)]
         exhibits += [
             Exhibit(probe, caption, table=result_tables.probe_table(results)),
+            Exhibit(f"{probe}-thresholds", _THRESHOLDS, table=result_tables.threshold_table(results)),
             Exhibit(f"{probe}-changes", "Changes on the same images.", table=result_tables.probe_shift_table(results)),
         ]
         warnings = merged_warnings((result_tables.probe_name(r, results), r.warnings) for r in results)
