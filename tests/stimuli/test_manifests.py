@@ -93,7 +93,7 @@ def test_western_code_pages_are_read_and_others_refused(root):
         ("m.csv", "file,label\n", "no rows"),
         ("m.csv", "file,Label,label\nimg/a.png,a,b", "two columns are named 'label'"),
         ("m.csv", "file,kind,light\nimg/a.png,fox,day\nimg/b.png,owl,night", "Pick them with --cues"),
-        ("m.csv", "file,label,indoor,blurred\nimg/a.png,fox,yes,no\nimg/b.png,owl,no,yes", "Pick them with --cues"),
+        ("m.csv", "file,label,left,right\nimg/a.png,fox,sun,moon\nimg/b.png,owl,moon,sun", "Pick them with --cues"),
         ("m.csv", "photo,mask,label\nimg/a.png,img/b.png,fox", "image files in photo and mask"),
         ("m.csv", CLEAN.replace("day", '"day', 1), "row 2: a quotation mark is left open"),
         ("m.jsonl", "[1, 2]", "not a JSON object"),
@@ -107,6 +107,12 @@ def test_an_unclear_manifest_is_refused_with_its_cause(root, name, content, mess
     (root / name).write_text(content, encoding="utf-8")
     with pytest.raises(InputError, match=message):
         load_stimuli(root / name)
+
+
+def test_columns_of_yes_and_no_are_no_cues(root):
+    (root / "m.csv").write_text("file,label,indoor,blurred\nimg/a.png,fox,yes,no\nimg/b.png,owl,no,yes")
+    found = load_stimuli(root / "m.csv")
+    assert (found.cues, found.labels) == (("label",), ("fox", "owl"))
 
 
 def test_cues_pick_columns_and_their_order(tmp_path):
