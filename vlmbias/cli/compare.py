@@ -3,16 +3,18 @@
 import math
 from typing import TYPE_CHECKING
 
-from vlmbias.cli.output import percent, print_json, say
-from vlmbias.cli.results import (
+from vlmbias.cli.output import (
     kappa_range,
     kappa_text,
     p_text,
+    percent,
     points,
     points_range,
     print_fitted,
+    print_json,
     print_warnings,
     print_wrapped,
+    say,
 )
 
 if TYPE_CHECKING:

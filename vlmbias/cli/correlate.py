@@ -4,8 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from vlmbias.cli.output import print_json, print_table
-from vlmbias.cli.results import p_text, print_warnings, print_wrapped
+from vlmbias.cli.output import p_text, print_json, print_table, print_warnings, print_wrapped
 
 
 def correlate(

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from vlmbias.cli.flags import ModelFlags, ReadoutFlags, as_keywords, comma_list
-from vlmbias.cli.output import say
+from vlmbias.cli.output import exit_status
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
 
 
@@ -90,7 +90,4 @@ def measure(
         **as_keywords(model_flags, readout_flags),
     )
     print_results(results, as_json=json, classes=classes)
-    if missing := sum(block.missing for block in results.blocks):
-        say(f"error: {missing} requests failed. The same command asks them again.", style="red", stderr=True)
-        return 1
-    return 0
+    return exit_status(sum(block.missing for block in results.blocks))

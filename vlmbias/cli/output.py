@@ -4,14 +4,23 @@ import json
 import math
 import re
 import sys
+import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+if TYPE_CHECKING:
+    from vlmbias.analysis import Caveat
+
+WIDTH = 100
+_GAP = 3  # between two columns
+_NARROWEST_NAME = 16
+_NAMED_ROWS = 4
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -37,6 +46,48 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, titl
     Console(width=None if sys.stdout.isatty() else 240).print(table)
 
 
+def print_warnings(rows: Sequence[tuple[str, Sequence["Caveat"]]]) -> None:
+    """Print each warning once, with the rows that earned it."""
+    earned: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name, warnings in rows:
+        for warning in warnings:
+            earned[warning.code, warning.message].append(name)
+    if earned:
+        say()
+    for (_, message), names in earned.items():
+        where = ", ".join(names[:_NAMED_ROWS])
+        if len(names) > _NAMED_ROWS:
+            where += f" and {len(names) - _NAMED_ROWS} more"
+        if len(names) == len(rows):
+            where = "every row" if len(rows) > 1 else ""
+        print_wrapped(f"warning{f' ({where})' if where else ''}: {message}", style="yellow")
+
+
+def print_wrapped(text: str, *, style: str = "") -> None:
+    for line in textwrap.wrap(plain(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False):
+        say(line, style=style)
+
+
+def print_fitted(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table within `WIDTH` by folding its first column. Columns with nothing to show are left out."""
+    cells = [[plain(cell) for cell in row] for row in rows]
+    kept = [i for i in range(len(header)) if i == 0 or any(row[i] not in ("", "–") for row in cells)]
+    used = sum(max(len(header[i]), *(len(row[i]) for row in cells)) + _GAP for i in kept[1:])
+    room, lines = min(max(WIDTH - used, _NARROWEST_NAME), 60), []
+    for row in cells:
+        first, *rest = textwrap.wrap(row[0], room) or [""]
+        lines.append([first, *(row[i] for i in kept[1:])])
+        lines += [[more] for more in rest]
+    print_table([header[i] for i in kept], lines)
+
+
+def exit_status(missing: int) -> int:
+    """1, with an error, if some requests failed and left trials missing."""
+    if missing:
+        say(f"error: {missing} requests failed. The same command asks them again.", style="red", stderr=True)
+    return 1 if missing else 0
+
+
 def print_json(payload: Any) -> None:
     """Print one JSON object, with null for an undefined number."""
     print(json.dumps(_defined(payload), indent=2, allow_nan=False))
@@ -48,6 +99,27 @@ def percent(share: float | None) -> str:
 
 def percent_range(interval: Sequence[float] | None) -> str:
     return "–" if interval is None else f"{percent(interval[0])} to {percent(interval[1])}"
+
+
+def points(change: float | None) -> str:
+    """A change in a share, in signed percentage points."""
+    return "–" if change is None else f"{round(100 * change, 1) + 0.0:+.1f}"
+
+
+def points_range(interval: Sequence[float] | None) -> str:
+    return "–" if interval is None else f"{points(interval[0])} to {points(interval[1])}"
+
+
+def p_text(p: float | None) -> str:
+    return "–" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def kappa_text(kappa: float | None) -> str:
+    return "–" if kappa is None else f"{kappa:.3f}"
+
+
+def kappa_range(interval: Sequence[float] | None) -> str:
+    return "–" if interval is None else f"{kappa_text(interval[0])} to {kappa_text(interval[1])}"
 
 
 def _defined(value: Any) -> Any:

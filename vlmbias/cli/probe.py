@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter
 
 from vlmbias.cli.flags import ModelFlags, ReadoutFlags, as_keywords, comma_list
-from vlmbias.cli.output import print_json, say
+from vlmbias.cli.output import exit_status, print_json
 from vlmbias.cli.plot_files import check_plot_file, save_plots
 from vlmbias.cli.probe_output import print_probes
 from vlmbias.errors import InputError
@@ -132,10 +132,7 @@ def _run(name: str, flags: ProbeFlags, options: dict) -> int:
     else:
         print_probes(results)
     _plot(results, flags.plot)
-    if missing := sum(result.missing for result in results):
-        say(f"error: {missing} requests failed. The same command asks them again.", style="red", stderr=True)
-        return 1
-    return 0
+    return exit_status(sum(result.missing for result in results))
 
 
 def _plot(results: Sequence["ProbeResult"], path: Path | None) -> None:

@@ -4,8 +4,17 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from vlmbias.cli.output import percent, percent_range, print_table, say
-from vlmbias.cli.results import points, points_range, print_fitted, print_warnings, print_wrapped
+from vlmbias.cli.output import (
+    percent,
+    percent_range,
+    points,
+    points_range,
+    print_fitted,
+    print_table,
+    print_warnings,
+    print_wrapped,
+    say,
+)
 
 if TYPE_CHECKING:
     from vlmbias.probes.results import CriticalBand, Curve, Estimate, Fit, ProbeResult

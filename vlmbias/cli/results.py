@@ -1,19 +1,26 @@
 """Results as tables for the terminal."""
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from vlmbias.cli.output import percent, percent_range, plain, print_json, print_table, say
+from vlmbias.cli.output import (
+    kappa_range,
+    kappa_text,
+    p_text,
+    percent,
+    percent_range,
+    points,
+    points_range,
+    print_fitted,
+    print_json,
+    print_warnings,
+    print_wrapped,
+    say,
+)
 
 if TYPE_CHECKING:
-    from vlmbias.analysis import Caveat, Result
-
-WIDTH = 100
-_GAP = 3  # between two columns
-_NARROWEST_NAME = 16
-_NAMED_ROWS = 4
+    from vlmbias.analysis import Result
 
 Named = list[tuple[str, "Result"]]
 
@@ -58,62 +65,6 @@ def _named(results: Sequence["Result"]) -> Named:
     from vlmbias.scoring.names import row_names
 
     return list(zip(row_names(results), results, strict=True))
-
-
-def print_warnings(rows: Sequence[tuple[str, Sequence["Caveat"]]]) -> None:
-    """Print each warning once, with the rows that earned it."""
-    earned: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for name, warnings in rows:
-        for warning in warnings:
-            earned[warning.code, warning.message].append(name)
-    if earned:
-        say()
-    for (_, message), names in earned.items():
-        where = ", ".join(names[:_NAMED_ROWS])
-        if len(names) > _NAMED_ROWS:
-            where += f" and {len(names) - _NAMED_ROWS} more"
-        if len(names) == len(rows):
-            where = "every row" if len(rows) > 1 else ""
-        print_wrapped(f"warning{f' ({where})' if where else ''}: {message}", style="yellow")
-
-
-def print_wrapped(text: str, *, style: str = "") -> None:
-    for line in textwrap.wrap(plain(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False):
-        say(line, style=style)
-
-
-def print_fitted(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a table within `WIDTH` by folding its first column. Columns with nothing to show are left out."""
-    cells = [[plain(cell) for cell in row] for row in rows]
-    kept = [i for i in range(len(header)) if i == 0 or any(row[i] not in ("", "–") for row in cells)]
-    used = sum(max(len(header[i]), *(len(row[i]) for row in cells)) + _GAP for i in kept[1:])
-    room, lines = min(max(WIDTH - used, _NARROWEST_NAME), 60), []
-    for row in cells:
-        first, *rest = textwrap.wrap(row[0], room) or [""]
-        lines.append([first, *(row[i] for i in kept[1:])])
-        lines += [[more] for more in rest]
-    print_table([header[i] for i in kept], lines)
-
-
-def points(change: float | None) -> str:
-    """A change in a share, in signed percentage points."""
-    return "–" if change is None else f"{round(100 * change, 1) + 0.0:+.1f}"
-
-
-def points_range(interval: Sequence[float] | None) -> str:
-    return "–" if interval is None else f"{points(interval[0])} to {points(interval[1])}"
-
-
-def p_text(p: float | None) -> str:
-    return "–" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def kappa_text(kappa: float | None) -> str:
-    return "–" if kappa is None else f"{kappa:.3f}"
-
-
-def kappa_range(interval: Sequence[float] | None) -> str:
-    return "–" if interval is None else f"{kappa_text(interval[0])} to {kappa_text(interval[1])}"
 
 
 def _print_figures(cues: tuple[str, ...], rows: Named) -> None:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from vlmbias.cli.output import percent, print_json, say
-from vlmbias.cli.results import print_confidence, print_fitted, print_results, print_wrapped
+from vlmbias.cli.output import percent, print_fitted, print_json, print_wrapped, say
+from vlmbias.cli.results import print_confidence, print_results
 from vlmbias.errors import InputError
 
 if TYPE_CHECKING:

@@ -4,8 +4,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from vlmbias.cli.flags import ModelFlags, ReadoutFlags, as_keywords, comma_list
-from vlmbias.cli.output import percent, percent_range, print_json, say
-from vlmbias.cli.results import p_text, points, points_range, print_fitted, print_warnings, print_wrapped
+from vlmbias.cli.output import (
+    p_text,
+    percent,
+    percent_range,
+    points,
+    points_range,
+    print_fitted,
+    print_json,
+    print_warnings,
+    print_wrapped,
+    say,
+)
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
 
 if TYPE_CHECKING:
