@@ -93,7 +93,7 @@ class Network:
             logits = output.logits[:, list(positions)]
         if logits.isnan().any():
             raise VlmbiasError("The model's output is NaN, so it overflows in this dtype. Try --dtype float32.")
-        return logits, output.get("cache", output.get("past_key_values"))
+        return logits, output.get(self.cache_argument)
 
     @contextmanager
     def _exact_logits(self, tokens: list[int]) -> Iterator[None]:
