@@ -88,6 +88,16 @@ def test_a_second_search_says_that_the_held_out_half_has_been_seen(both_ways):
     assert [s.name for s in read_searches(both_ways[0].folder)][:2] == ["toward-texture", "toward-shape"]
 
 
+def test_too_few_sources_are_named_before_the_search_and_with_its_result(tmp_path, caplog):
+    images = worlds.write_images(tmp_path / "images", copies=2)  # one held-out shape source for each of five labels
+    with pytest.raises(KeyboardInterrupt):
+        search(Listener(stop_after=0), images, tmp_path / "run")
+    assert "The held-out half has 5 source images of shape" in caplog.text
+    found = search(Listener(), images, tmp_path / "run")
+    assert "few_sources" in [warning.code for warning in found.search.warnings]
+    assert not found.steered
+
+
 def test_guidance_reuses_both_searches_and_follows_its_formula(both_ways, images):
     found = search(Listener(), images, both_ways[0].folder, method="guidance")
     guidance = found.search.guidance

@@ -43,7 +43,10 @@ class Session:
 
     def search(self, settings: Settings, proposer: Proposer, key: str, conversation_file: str | None = None) -> Search:
         """Race the proposer's candidates on the search half."""
-        size = len(self.split.search)
+        size, caveats = len(self.split.search), tuple(self._split_caveats())
+        for caveat in caveats:
+            if caveat.code == "few_sources":  # before the wait, and not only with the result
+                log.warning(caveat.message)
         race = Race(self._search_half.ask, size, self.form.neutral, self._goal(settings))
         run_search(proposer, race, settings.budget)
         winner = race.winner
@@ -59,7 +62,7 @@ class Session:
             winner=winner.name if winner else None,
             trials_used=race.trials,
             conversation_file=conversation_file,
-            warnings=(*self._split_caveats(), *_budget_caveats(len(race), settings)),
+            warnings=(*caveats, *_budget_caveats(len(race), settings)),
         )
         return save_search(self.folder, search)
 
