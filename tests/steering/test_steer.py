@@ -197,3 +197,13 @@ def test_a_damaged_record_is_named(tmp_path):
     (tmp_path / "steering.json").write_text('{"format_version": 1, "searches": [{}]}')
     with pytest.raises(vlmbias.InputError, match=r"steering\.json is damaged"):
         read_searches(tmp_path)
+
+
+def test_a_search_with_no_winner_names_the_limit_on_accuracy(cli, images, tmp_path):
+    (tmp_path / "deaf.py").write_text(
+        "from tests.steering.worlds import Listener\n\n\n"
+        "class Deaf(Listener):\n    def __init__(self):\n        super().__init__(deaf=True)\n"
+    )
+    command = "steer", "--model", "python:deaf.py:Deaf", "--stimuli", images, "--toward", "shape", "--readout", "label"
+    shown = cli(*command, "--budget", 2, "--max-accuracy-drop", 4)
+    assert "no finalist improved on neutral within 4 points" in " ".join(shown.out.split())

@@ -195,7 +195,7 @@ def _print_verdict(outcome: "Steering") -> None:
     say()
     say(headline, style="bold green" if outcome.steered else "bold")
     if search.winner is None:
-        print_wrapped("Nothing improved on neutral on the search half, so there was no winner to test.")
+        print_wrapped(_why_no_winner(search))
     else:
         interval = (shift.source_interval or shift.interval)[cue]
         bias = f"{cue} bias {points(shift.bias[cue])} ({points_range(interval)}), " * (shift.bias[cue] is not None)
@@ -208,3 +208,12 @@ def _print_verdict(outcome: "Steering") -> None:
     if search.conversation_file:
         say(f"Conversation: {outcome.folder / search.conversation_file}")
     say(f"{outcome.candidates} candidates and {outcome.trials_used} trials, in {outcome.folder}.", style="dim")
+
+
+def _why_no_winner(search: "Search") -> str:
+    if search.guidance:
+        return "The search half chose a strength of 0, so there was no winner to test."
+    return (
+        f"On the search half no finalist improved on neutral within {100 * search.settings.max_accuracy_drop:g} points "
+        "of its accuracy (--max-accuracy-drop), so there was no winner to test."
+    )
