@@ -48,6 +48,11 @@ class Block:
         return self.missing == 0
 
     @property
+    def invalid(self) -> int:
+        """How many answers name no label."""
+        return int((~self.trials["pred_label"].isin(self.labels)).sum())
+
+    @property
     def logp(self) -> np.ndarray | None:
         """Log-probabilities as trials x labels, or None if the readout gives none."""
         columns = [LOGP + label for label in self.labels]

@@ -92,7 +92,7 @@ def _figures(block: Block, group: str | None, is_calibrated: bool) -> Result:
         n=len(hits),
         left_out=block.trials["id"].nunique() - len(hits),
         trials=len(trials),
-        invalid=int((~trials["pred_label"].isin(block.labels)).sum()),
+        invalid=conflicts.invalid,
         orders=trials["order"].nunique(),
         repeats=int(trials.groupby(["id", "order"]).size().max()) if len(trials) else 0,
         accuracy=accuracy(hits),

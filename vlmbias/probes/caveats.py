@@ -22,10 +22,6 @@ NO_COLOUR = Caveat(
 _ABOVE_CHANCE = 0.1
 
 
-def invalid_answers(block: Block) -> int:
-    return int((~block.trials["pred_label"].isin(block.labels)).sum())
-
-
 def class_caveats(reference: Block) -> Iterator[Caveat]:
     """A model that sees nothing tends to repeat one label, and then scores that label's share, not chance."""
     counts = reference.trials.drop_duplicates("id")[CUE + reference.cues[0]].value_counts()
@@ -41,7 +37,7 @@ def class_caveats(reference: Block) -> Iterator[Caveat]:
 
 def step_caveats(steps: Sequence[Block]) -> Iterator[Caveat]:
     """A model may answer on clean images and decline on degraded ones."""
-    shares = {block.perturbation: invalid_answers(block) / len(block.trials) for block in steps if len(block.trials)}
+    shares = {block.perturbation: block.invalid / len(block.trials) for block in steps if len(block.trials)}
     if many := [spec for spec, share in shares.items() if share > MANY_INVALID]:
         worst = max(many, key=shares.__getitem__)
         message = (

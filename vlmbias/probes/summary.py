@@ -10,15 +10,7 @@ import pandas as pd
 
 from vlmbias.analysis import Caveat, calibrated, stimulus_hits, summarise
 from vlmbias.probes import curves
-from vlmbias.probes.caveats import (
-    ENOUGH_STIMULI,
-    FEW_STIMULI,
-    NO_COLOUR,
-    class_caveats,
-    fit_caveats,
-    invalid_answers,
-    step_caveats,
-)
+from vlmbias.probes.caveats import ENOUGH_STIMULI, FEW_STIMULI, NO_COLOUR, class_caveats, fit_caveats, step_caveats
 from vlmbias.probes.channel import LOWEST_FREQUENCY, STEPS, fit_channel, refit
 from vlmbias.probes.recipes import COLOUR, CRITICAL_BAND, FREQUENCY, NOISE_SDS, Recipe
 from vlmbias.probes.results import CriticalBand, Estimate, FrequencyBias, ProbeResult, Suppression
@@ -93,7 +85,7 @@ def _result(sweep: Sweep) -> ProbeResult:
         "complete": not sweep.missing,
         "missing": sweep.missing,
         "trials": sum(len(block.trials) for block in sweep.shared),
-        "invalid": sum(map(invalid_answers, sweep.shared)),
+        "invalid": sum(block.invalid for block in sweep.shared),
         "warnings": [
             *_sample_caveats(sweep),
             *inherited,
