@@ -1,8 +1,9 @@
-"""How often the 95 % intervals hold the true value, and how often the tests reject a true null.
+"""How often the 95 % intervals hold the true value, and how often the tests reject a true or a false null.
 
     python benchmarks/interval_coverage.py --stimuli cue-conflict --runs 1000
 
-The observers are simulated, so the truth is known. Only the stimuli's sources are used, not their images.
+The observers are simulated, so the truth is known. Only the stimuli's sources are used, not their images. Where an
+experiment has sources, its intervals and tests are those that allow for them, as they are by default.
 """
 
 import argparse
@@ -16,74 +17,118 @@ from vlmbias.analysis import error_consistency, shift_between, stimulus_hits
 from vlmbias.analysis.comparison import t_test
 from vlmbias.analysis.hits import source_codes
 from vlmbias.analysis.result import Interval
-from vlmbias.analysis.summary import share_intervals, source_intervals
+from vlmbias.analysis.summary import accuracy_interval, bias_intervals
 from vlmbias.stimuli import load_stimuli
-from vlmbias.trials import CUE, Block
+from vlmbias.trials import CUE, SOURCE, Block
 
 CUES = ("first", "second")
 BIAS, ACCURACY = 0.6, 0.8
-RESAMPLES = 1999
+RESAMPLES = 999
 
 Generator = np.random.Generator
 Experiment = Callable[[Generator], dict[str, bool]]
 
 
-def answers(rng: Generator, lean: np.ndarray, accuracy: float = ACCURACY, trials: int = 1) -> np.ndarray:
+def answers(rng: Generator, lean: np.ndarray, accuracy: float | np.ndarray = ACCURACY, trials: int = 1) -> np.ndarray:
     """Mean hits of an observer whose hits on each stimulus go to the first cue with probability `lean`."""
-    chances = np.column_stack([accuracy * lean, accuracy * (1 - lean), np.full(len(lean), 1 - accuracy)])
+    chances = np.column_stack([accuracy * lean, accuracy * (1 - lean), np.ones(len(lean)) - accuracy])
     return rng.multinomial(trials, chances)[:, :2] / trials
 
 
-def leanings(rng: Generator, n: int) -> np.ndarray:
-    """Most stimuli pull every observer the same way, as real ones do. The mean is BIAS."""
-    return rng.beta(BIAS / 2, (1 - BIAS) / 2, n)
+def leanings(rng: Generator, n: int, bias: float = BIAS) -> np.ndarray:
+    """Most stimuli pull every observer the same way, as real ones do. The mean is `bias`."""
+    return rng.beta(bias / 2, (1 - bias) / 2, n)
+
+
+def by_source(rng: Generator, sources: np.ndarray, log_odds: float, spread: float) -> np.ndarray:
+    """A probability for each stimulus, whose log-odds each of its sources shifts by a normal draw with SD `spread`."""
+    effects = sum(rng.normal(0, spread, codes.max() + 1)[codes] for codes in sources.T)
+    return 1 / (1 + np.exp(-log_odds - effects))
+
+
+def over_all_sources(log_odds: float, spread: float) -> float:
+    """The mean of `by_source` with two cues, by quadrature."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+    return float(np.average(1 / (1 + np.exp(-log_odds - spread * np.sqrt(2) * nodes)), weights=weights))
 
 
 def holds(interval: Interval | None, truth: float) -> bool:
     return interval is not None and interval[0] <= truth <= interval[1]
 
 
-def one_observer(rng: Generator, n: int, trials: int) -> dict[str, bool]:
-    bias, accuracy = share_intervals(answers(rng, leanings(rng, n), trials=trials), CUES, averaged=trials > 1)
-    return {"bias covered": holds(bias["first"], BIAS), "accuracy covered": holds(accuracy, ACCURACY)}
+def rejects(p_value: float | None) -> bool:
+    return p_value is not None and p_value < 0.05
 
 
-def real_difference(rng: Generator, n: int) -> dict[str, bool]:
-    lean = leanings(rng, n)
-    shift = shift_between(answers(rng, lean), answers(rng, 0.8 * lean, 0.7), CUES, resamples=RESAMPLES, seed=seed(rng))
+def one_observer(rng: Generator, n: int, trials: int = 1, bias: float = BIAS) -> dict[str, bool]:
+    hits = answers(rng, leanings(rng, n, bias), trials=trials)
     return {
-        "bias difference covered": holds(shift.interval["first"], -0.2 * BIAS),
-        "accuracy difference covered": holds(shift.accuracy_interval, 0.7 - ACCURACY),
+        "bias covered": holds(bias_intervals(hits, CUES)["first"], bias),
+        "accuracy covered": holds(accuracy_interval(hits), ACCURACY),
     }
 
 
-def same_bias(rng: Generator, n: int, accuracy: float = ACCURACY, trials: int = 1) -> dict[str, bool]:
-    lean = leanings(rng, n)
-    first, second = answers(rng, lean, trials=trials), answers(rng, lean, accuracy, trials)
+def two_observers(
+    rng: Generator,
+    n: int,
+    bias: float = BIAS,
+    drop: float = 0.0,
+    accuracies: tuple[float, float] = (ACCURACY, ACCURACY),
+    trials: tuple[int, int] = (1, 1),
+) -> dict[str, bool]:
+    """The second's bias is lower by `drop`."""
+    lean = leanings(rng, n, bias)
+    first = answers(rng, lean, accuracies[0], trials[0])
+    second = answers(rng, lean * (1 - drop / bias), accuracies[1], trials[1])
     shift = shift_between(first, second, CUES, resamples=RESAMPLES, seed=seed(rng))
-    return {"paired test rejects": (shift.p_value or 1) < 0.05, "t-test rejects": (t_test(first, second) or 1) < 0.05}
+    return {
+        "bias test rejects": rejects(shift.p_value),
+        "accuracy test rejects": rejects(shift.accuracy_p_value),
+        "bias difference covered": holds(shift.interval["first"], -drop),
+        "accuracy difference covered": holds(shift.accuracy_interval, accuracies[1] - accuracies[0]),
+        "t-test rejects": rejects(t_test(first, second)),
+    }
 
 
-def consistent_pair(rng: Generator, n: int, kappa: float = 0.4) -> dict[str, bool]:
-    """An observer who copies a share of another's answers, and is as often right, has that share as its kappa."""
-    first = rng.random(n) < BIAS
-    second = np.where(rng.random(n) < kappa, first, rng.random(n) < BIAS)
-    tables = (
-        pd.DataFrame({"id": range(n), CUE + "cue": "a", "pred_label": np.where(r, "a", "b")}) for r in (first, second)
+def one_observer_by_source(rng: Generator, sources: np.ndarray, spread: float, lean: float = 0.5) -> dict[str, bool]:
+    hits = answers(rng, by_source(rng, sources, lean, spread), by_source(rng, sources, 1.5, spread))
+    bias = over_all_sources(lean, spread)
+    return {
+        "bias covered": holds(bias_intervals(hits, CUES, sources)["first"], bias),
+        "accuracy covered": holds(accuracy_interval(hits, sources), over_all_sources(1.5, spread)),
+        "bias covered if independent": holds(bias_intervals(hits, CUES)["first"], bias),
+    }
+
+
+def two_observers_by_source(rng: Generator, sources: np.ndarray, spread: float, gap: float = 0.0) -> dict[str, bool]:
+    """Each takes to the sources in its own way. The second's log-odds of the first cue are higher by `gap`."""
+    first, second = (
+        answers(rng, by_source(rng, sources, lean, spread), by_source(rng, sources, 1.5, spread))
+        for lean in (0.5, 0.5 + gap)
     )
-    blocks = [Block("", None, None, "", None, ("cue",), ("a", "b"), table) for table in tables]
-    return {"error consistency covered": holds(error_consistency(*blocks).interval, kappa)}
+    shift = shift_between(first, second, CUES, sources=sources, resamples=RESAMPLES, seed=seed(rng))
+    truth = over_all_sources(0.5 + gap, spread) - over_all_sources(0.5, spread)
+    return {
+        "bias test rejects": rejects(shift.p_value),
+        "accuracy test rejects": rejects(shift.accuracy_p_value),
+        "bias difference covered": holds(shift.reported_interval("first"), truth),
+        "accuracy difference covered": holds(shift.reported_accuracy_interval, 0),
+        "bias test rejects if independent": rejects(shift.stimulus_p_value),
+    }
 
 
-def crossed_sources(rng: Generator, sources: np.ndarray, spread: float) -> dict[str, bool]:
-    """Each source image shifts the log-odds of all its stimuli, by a normal draw whose SD is `spread`."""
-    effects = sum(rng.normal(0, spread, codes.max() + 1)[codes] for codes in sources.T)
-    hits = answers(rng, 1 / (1 + np.exp(-0.5 - effects)))
-    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
-    truth = np.average(1 / (1 + np.exp(-0.5 - spread * np.sqrt(sources.shape[1]) * nodes)), weights=weights)
-    plain, _ = share_intervals(hits, CUES, averaged=False)
-    wide = source_intervals(hits, sources, plain) or {}
-    return {"source_interval covers": holds(wide["first"], truth), "interval covers": holds(plain["first"], truth)}
+def consistent_pair(rng: Generator, n: int, sources: np.ndarray | None = None, kappa: float = 0.4) -> dict[str, bool]:
+    """An observer who copies a share of another's answers, and is as often right, has that share as its kappa."""
+    copying, columns = np.full(n, kappa), {}
+    if sources is not None:
+        copying, kappa = by_source(rng, sources, -0.5, 1.5), over_all_sources(-0.5, 1.5)
+        columns = {SOURCE + cue: codes.astype(str) for cue, codes in zip(CUES, sources.T, strict=True)}
+    first = rng.random(n) < BIAS
+    second = np.where(rng.random(n) < copying, first, rng.random(n) < BIAS)
+    table = pd.DataFrame({"id": range(n), CUE + CUES[0]: "a", CUE + CUES[1]: "b", **columns})
+    tables = (table.assign(pred_label=np.where(right, "a", "b")) for right in (first, second))
+    blocks = [Block("", None, None, "", None, CUES, ("a", "b"), each) for each in tables]
+    return {"error consistency covered": holds(error_consistency(*blocks).reported_interval, kappa)}
 
 
 def seed(rng: Generator) -> int:
@@ -99,36 +144,58 @@ def rates(experiment: Experiment, runs: int) -> dict[str, float]:
 def design(block: Block) -> np.ndarray:
     """The source images of the block's conflict stimuli."""
     sources = source_codes(block, stimulus_hits(block).index)
-    if sources is None:
-        raise SystemExit("These stimuli have no source images.")
+    if sources is None or sources.shape[1] != len(CUES):
+        raise SystemExit("These stimuli need two cues, and the source images of both.")
     return sources
+
+
+def experiments(sources: np.ndarray) -> dict[str, Experiment]:
+    grid, few = " x ".join(str(count) for count in sources.max(axis=0) + 1), np.indices((12, 8)).reshape(2, -1).T
+    found: dict[str, Experiment] = {
+        "one observer, 1,200 stimuli": partial(one_observer, n=1200),
+        "one observer, 60 stimuli": partial(one_observer, n=60),
+        "one observer, 60 stimuli, bias 95": partial(one_observer, n=60, bias=0.95),
+        "one observer, 200 stimuli x 4": partial(one_observer, n=200, trials=4),
+        "one observer, 30 stimuli x 4": partial(one_observer, n=30, trials=4),
+        "one observer, 30 stimuli x 4, bias 95": partial(one_observer, n=30, trials=4, bias=0.95),
+        "same bias, 1,200 stimuli": partial(two_observers, n=1200),
+        "same bias, 100 stimuli": partial(two_observers, n=100),
+        "same bias, 30 stimuli x 4": partial(two_observers, n=30, trials=(4, 4)),
+        "same bias 95, 60 stimuli, a model and 10 people": partial(
+            two_observers, n=60, bias=0.95, accuracies=(0.95, 0.95), trials=(1, 10)
+        ),
+    }
+    for n, bias in (60, 0.9), (100, 0.95), (400, 0.97):
+        name = f"same bias {100 * bias:g}, accuracy 90 and 20, {n} stimuli"
+        found[name] = partial(two_observers, n=n, bias=bias, accuracies=(0.9, 0.2))
+    for n, drop in (1200, 0.05), (100, 0.1), (100, 0.2):
+        found[f"biases {100 * drop:g} apart, {n:,} stimuli"] = partial(two_observers, n=n, drop=drop)
+    for name, own, spread in (grid, sources, 0.5), (grid, sources, 1.5), ("12 x 8", few, 1.5):
+        where = f"{name} sources, SD {spread}"
+        found[f"one observer, {where}"] = partial(one_observer_by_source, sources=own, spread=spread)
+        found[f"same bias, {where}"] = partial(two_observers_by_source, sources=own, spread=spread)
+    for spread, gap in (0.5, 0.25), (0.5, 0.5), (1.5, 0.75), (1.5, 1.5):
+        points = 100 * (over_all_sources(0.5 + gap, spread) - over_all_sources(0.5, spread))
+        name = f"biases {points:.0f} apart, {grid} sources, SD {spread}"
+        found[name] = partial(two_observers_by_source, sources=sources, spread=spread, gap=gap)
+    found["kappa, 400 stimuli"] = partial(consistent_pair, n=400)
+    found["kappa, 40 stimuli"] = partial(consistent_pair, n=40)
+    found[f"kappa, {grid} sources, SD 1.5"] = partial(consistent_pair, n=len(sources), sources=sources)
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--stimuli", default="cue-conflict")
     parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--only", default="", help="run the experiments whose names hold this text")
     arguments = parser.parse_args()
     shown = load_stimuli(arguments.stimuli)
     sources = design(Block("", None, None, "", None, shown.cues, shown.labels, shown.table().assign(pred_label=None)))
-    grid = " x ".join(str(count) for count in sources.max(axis=0) + 1)
-    experiments: dict[str, Experiment] = {
-        "1,200 stimuli": partial(one_observer, n=1200, trials=1),
-        "60 stimuli": partial(one_observer, n=60, trials=1),
-        "200 stimuli in 4 orders": partial(one_observer, n=200, trials=4),
-        "two observers, 1,200 stimuli": partial(real_difference, n=1200),
-        "two observers, 100 stimuli": partial(real_difference, n=100),
-        "kappa 0.4, 400 stimuli": partial(consistent_pair, n=400),
-        f"{grid} sources, SD 0.5": partial(crossed_sources, sources=sources, spread=0.5),
-        f"{grid} sources, SD 1.5": partial(crossed_sources, sources=sources, spread=1.5),
-        "same bias, 1,200 stimuli": partial(same_bias, n=1200),
-        "same bias, 100 stimuli": partial(same_bias, n=100),
-        "same bias, 200 stimuli in 2 orders": partial(same_bias, n=200, trials=2),
-        "same bias, accuracy 80 and 20, 1,200 stimuli": partial(same_bias, n=1200, accuracy=0.2),
-    }
-    for name, experiment in experiments.items():
-        found = ", ".join(f"{event} {100 * rate:.1f}" for event, rate in rates(experiment, arguments.runs).items())
-        print(f"{name}: {found}", flush=True)
+    for name, experiment in experiments(sources).items():
+        if arguments.only in name:
+            found = (f"{event} {100 * rate:.1f}" for event, rate in rates(experiment, arguments.runs).items())
+            print(f"{name}: {', '.join(found)}", flush=True)
 
 
 if __name__ == "__main__":

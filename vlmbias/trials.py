@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,11 @@ SOURCE = "source:"
 COLUMN = "column:"
 LOGP = "logp:"
 
-FIXED_COLUMNS = ("id", "image", "order", "repeat", "response", "pred_label", "pred_conf")
+LETTERED = ("letter", "text")
+"""The readouts that list the labels as options."""
+
+OptionOrder = Literal["fixed", "balanced", "rotated"]
+"""One order for all stimuli, as was published; one rotation for each stimulus; or several rotations for each."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +56,15 @@ class Block:
     def invalid(self) -> int:
         """How many answers name no label."""
         return int((~self.trials["pred_label"].isin(self.labels)).sum())
+
+    @property
+    def option_order(self) -> OptionOrder | None:
+        """How the options were ordered, or None if none were listed."""
+        if self.trials["order"].nunique() > 1:
+            return "rotated" if self.trials.groupby("id")["order"].nunique().max() > 1 else "balanced"
+        if self.readout not in LETTERED or self.trials.empty:
+            return None
+        return "balanced" if self.trials["order"].any() else "fixed"
 
     @property
     def logp(self) -> np.ndarray | None:

@@ -7,22 +7,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vlmbias.analysis.captions import mention_counts
-from vlmbias.analysis.hits import cue_codes, is_conflict, label_codes
-from vlmbias.analysis.intervals import wilson
+from vlmbias.analysis.guessing import COLLAPSED, LOPSIDED, NO_MASS, favourite, is_at_chance
+from vlmbias.analysis.hits import cue_codes
 from vlmbias.analysis.result import Caveat, Result
-from vlmbias.trials import Block
+from vlmbias.trials import LETTERED, Block
 
 FEW = 30
 MANY_INVALID = 0.05
 LOW_MASS = 0.5
 MANY_GENERIC = 0.5
-# How far the favourite answer has gone from its due share towards being the only answer.
-LOPSIDED, COLLAPSED = 0.25, 2 / 3
 # The share of the cues' labels that would have to change for the classes to be even.
 UNBALANCED = 0.25
 
-_LETTERED = ("letter", "text")
+NO_BIAS_OVERALL = Caveat(
+    code="no_bias_overall",
+    message="Over all the groups together the answers are guesses or one habit, so no group has a bias. "
+    "Leave out --by to see why.",
+)
 
 
 def caveats(block: Block, result: Result) -> list[Caveat]:
@@ -62,50 +63,20 @@ def _sample(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def _favourite(block: Block, result: Result) -> Iterator[tuple[str, str]]:
-    answers = label_codes(block, "pred_label")
-    # The nearest label to a caption that names nothing is the embedder's habit, not the observer's.
-    kept = is_conflict(block) & (answers >= 0) & (mention_counts(block) != 0)
-    if not kept.any():
-        return
-    answers, truth, size = answers[kept], cue_codes(block)[kept], len(block.labels)
-    stimuli = block.trials["id"][kept].nunique()
-    excess, share, favourite = _excess(answers, truth, stimuli)
-    what = repr(block.labels[favourite])
-    if result.orders > 1 and block.readout in _LETTERED:
-        # Rotating spreads a favourite position over several labels, which would hide it.
-        order = block.trials["order"].to_numpy(dtype=int)[kept]
-        by_place = _excess((answers - order) % size, (truth - order[:, None]) % size, stimuli)
-        if by_place[0] > excess:
-            excess, share, what = by_place[0], by_place[1], f"option number {by_place[2] + 1}"
-    if excess < LOPSIDED:
-        return
-    remedies = []
-    if block.logp is not None and not result.calibrated:
-        remedies.append("--calibrate")
-    if block.readout in _LETTERED:
-        remedies += ["--orders 4"] * (result.orders == 1) + ["--readout label"]
-    seen = f"{share:.0%} of the answers are {what}"
-    if excess >= COLLAPSED:
-        remedy = "--readout label" if block.readout in _LETTERED else "another prompt or a stronger model"
-        yield "collapsed", f"{seen}, whatever the image shows, so the bias means little. Try {remedy}."
-    else:
+    habit, is_lettered = favourite(block), block.readout in LETTERED
+    seen = f"{habit.share:.0%} of the answers are {habit.name}"
+    if habit.excess >= COLLAPSED:
+        remedy = "--readout label" if is_lettered else "another prompt or a stronger model"
+        yield "collapsed", f"{seen}, whatever the image shows{_so_no_bias(result)}. Try {remedy}."
+    elif habit.excess >= LOPSIDED:
+        remedies = ["--calibrate"] * (block.logp is not None and not result.calibrated)
+        remedies += ["leaving out --orders 1"] * (result.option_order == "fixed") + ["--readout label"] * is_lettered
         remedy = " or ".join(remedies) or "another prompt or readout"
         yield "lopsided", f"{seen}, so the bias partly reflects that habit. Try {remedy}."
 
 
-def _excess(answers: np.ndarray, truth: np.ndarray, stimuli: int) -> tuple[float, float, int]:
-    """How far the most overused answer exceeds its due, from 0 to 1; its share; and which it is.
-
-    An answer's due is the share of stimuli that have it for the cue that has it most, so that an observer who follows
-    one cue through an uneven set isn't blamed. An excess that chance could explain counts as none.
-    """
-    worst = (0.0, 0.0, 0)
-    for answer, count in zip(*np.unique(answers, return_counts=True), strict=True):
-        share, due = count / len(answers), (truth == answer).mean(axis=0).max()
-        interval = wilson(share * stimuli, stimuli)
-        if interval and interval[0] > due and share * stimuli > 2:
-            worst = max(worst, (float((share - due) / (1 - due)), float(share), int(answer)))
-    return worst
+def _so_no_bias(result: Result) -> str:
+    return ", so no bias is given" if len(result.cues) > 1 else ""
 
 
 def _answers(block: Block, result: Result) -> Iterator[tuple[str, str]]:
@@ -114,18 +85,22 @@ def _answers(block: Block, result: Result) -> Iterator[tuple[str, str]]:
             "no_spare_labels",
             "There are no more labels than cues, so even a guess is a hit and accuracy says nothing. Add labels.",
         )
-    elif result.accuracy_interval and result.accuracy_interval[0] <= result.chance:
-        remedy = "--readout label" if block.readout in _LETTERED else "another prompt"
+    elif is_at_chance(block):
+        remedy = "--readout label" if block.readout in LETTERED else "another prompt"
         yield (
             "at_chance",
-            f"Accuracy is not clearly above chance ({result.chance:.1%}), so the answers may be guesses. "
+            f"The answers may be guesses: accuracy is not clearly above chance ({result.chance:.1%})"
+            f"{_so_no_bias(result)}. "
             f"Try {remedy}, more stimuli or a stronger model.",
         )
     if block.readout == "letter" and result.answer_mass is not None and result.answer_mass < LOW_MASS:
+        below = f"{LOW_MASS:.0%} of the probability"
+        if result.answer_mass < NO_MASS:
+            below = f"{NO_MASS:.0%} of the probability{_so_no_bias(result)}"
         yield (
             "low_answer_mass",
-            f"The option letters hold under {LOW_MASS:.0%} of the probability: the model was about to say something "
-            "else. Try --answer-prefix, --readout label or --readout text.",
+            f"The model was about to say something else: the option letters hold under {below}. "
+            "Try --answer-prefix, --readout label or --readout text.",
         )
     if result.invalid > MANY_INVALID * result.trials:
         remedy = "" if "subject" in block.trials else " Read them with `vlmbias export`, or try another readout."

@@ -5,17 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtr
 
 from vlmbias.analysis.caveats import FEW
 from vlmbias.analysis.consistency import consistency_among, error_consistency
+from vlmbias.analysis.guessing import has_bias
 from vlmbias.analysis.hits import accuracy, biases, cue_codes, is_conflict, label_codes, stimulus_hits
 from vlmbias.analysis.intervals import RESAMPLES
 from vlmbias.analysis.paired import paired_shift
-from vlmbias.analysis.result import Caveat, Figures, Interval, Intervals, Shares
+from vlmbias.analysis.result import Caveat, Interval, Intervals, Shares, WithIntervals
 from vlmbias.trials import Block
 
 
-class Comparison(Figures):
+class Comparison(WithIntervals):
     """Second minus first, on the `n` conflict stimuli that they share."""
 
     first: str
@@ -29,15 +31,19 @@ class Comparison(Figures):
     interval: Intervals
     source_interval: Intervals | None
     p_value: float | None
-    """Paired and two-sided: on the cue's bias, or on accuracy in a set with one cue."""
+    """Paired and two-sided: on the cue's bias, or on accuracy in a set with one cue. It allows for known sources."""
+    stimulus_p_value: float | None
+    """The same, taking the stimuli as independent."""
     p_holm: float | None
     t_test_p_value: float | None
     accuracy_difference: float
     accuracy_interval: Interval | None
+    accuracy_source_interval: Interval | None
     accuracy_p_value: float
     accuracy_p_holm: float | None
     error_consistency: float | None
     error_consistency_interval: Interval | None
+    error_consistency_source_interval: Interval | None
     shared: int
     """All the stimuli in common, conflicts or not, which error consistency is taken over."""
     among_people: dict[str, float | None]
@@ -49,7 +55,7 @@ class Comparison(Figures):
 
 def compare_pair(first: Block, second: Block, names: Sequence[str], *, resamples: int = RESAMPLES) -> Comparison:
     """Compare two blocks that have the same ids and cues. The corrected p-values are those of a family of one."""
-    shift = paired_shift(first, second, sources=True, resamples=resamples)
+    shift = paired_shift(first, second, resamples=resamples)
     before, after = stimulus_hits(first).to_numpy(), stimulus_hits(second).to_numpy()
     consistency = error_consistency(first, second)
     among = (consistency_among(block, interval=False) for block in (first, second))
@@ -59,20 +65,23 @@ def compare_pair(first: Block, second: Block, names: Sequence[str], *, resamples
         second=names[1],
         n=shift.n,
         cue=shift.cue,
-        biases=(biases(before, first.cues), biases(after, first.cues)),
+        biases=(_biases(first, before), _biases(second, after)),
         accuracies=(accuracy(before), accuracy(after)),
         difference=shift.bias,
         interval=shift.interval,
         source_interval=shift.source_interval,
         p_value=shift.p_value,
+        stimulus_p_value=shift.stimulus_p_value,
         p_holm=shift.p_value,
-        t_test_p_value=t_test(before, after),
+        t_test_p_value=None if shift.p_value is None else t_test(before, after),
         accuracy_difference=shift.accuracy,
         accuracy_interval=shift.accuracy_interval,
+        accuracy_source_interval=shift.accuracy_source_interval,
         accuracy_p_value=shift.accuracy_p_value,
         accuracy_p_holm=shift.accuracy_p_value,
         error_consistency=consistency.kappa,
         error_consistency_interval=consistency.interval,
+        error_consistency_source_interval=consistency.source_interval,
         shared=consistency.n,
         among_people={side: c.kappa for side, c in zip(("first", "second"), among, strict=True) if c},
         moves=moves(first, second),
@@ -80,10 +89,12 @@ def compare_pair(first: Block, second: Block, names: Sequence[str], *, resamples
     )
 
 
+def _biases(block: Block, hits: np.ndarray) -> Shares:
+    return biases(hits, block.cues) if has_bias(block) else dict.fromkeys(block.cues)
+
+
 def t_test(first: np.ndarray, second: np.ndarray) -> float | None:
     """Student's two-sided, unpaired test of whether a hit went to the first cue (with one cue, of being a hit)."""
-    from scipy.special import stdtr  # scipy.stats takes a second to import
-
     totals = np.array([hits.sum() if hits.shape[1] > 1 else len(hits) for hits in (first, second)], dtype=float)
     freedom = totals.sum() - 2
     if freedom <= 0 or not totals.all():

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from vlmbias.analysis.hits import label_codes
-from vlmbias.analysis.intervals import ratio, spread, stimulus_bootstrap
-from vlmbias.analysis.result import Consistency
+from vlmbias.analysis.hits import label_codes, shared_source_codes, source_codes
+from vlmbias.analysis.intervals import envelope, ratio, source_bootstrap, spread, stimulus_bootstrap
+from vlmbias.analysis.result import Consistency, Interval
 from vlmbias.trials import CUE, Block
 
 RESAMPLES = 2000
@@ -18,7 +18,8 @@ def error_consistency(first: Block, second: Block, *, interval: bool = True) -> 
     """Kappa over all the ids that the blocks share. With a group of people it is the mean over them."""
     ours, theirs = _right(first, first.cues[0]), _right(second, first.cues[0])
     ids = ours.index.intersection(theirs.index)
-    return _mean_kappa(itertools.product(ours.loc[ids].to_numpy().T, theirs.loc[ids].to_numpy().T), len(ids), interval)
+    pairs = itertools.product(ours.loc[ids].to_numpy().T, theirs.loc[ids].to_numpy().T)
+    return _mean_kappa(pairs, len(ids), interval, shared_source_codes(first, second, ids) if interval else None)
 
 
 def consistency_among(block: Block, *, interval: bool = True) -> Consistency | None:
@@ -26,7 +27,8 @@ def consistency_among(block: Block, *, interval: bool = True) -> Consistency | N
     if "subject" not in block.trials.columns or block.trials["subject"].nunique() < 2:
         return None
     right = _right(block, block.cues[0])
-    return _mean_kappa(itertools.combinations(right.to_numpy().T, 2), len(right), interval)
+    sources = source_codes(block, right.index) if interval else None
+    return _mean_kappa(itertools.combinations(right.to_numpy().T, 2), len(right), interval, sources)
 
 
 def _right(block: Block, cue: str) -> pd.DataFrame:
@@ -41,7 +43,9 @@ def _right(block: Block, cue: str) -> pd.DataFrame:
     return pd.DataFrame(ratio(right, seen), index=ids.astype(object))
 
 
-def _mean_kappa(pairs: Iterable[tuple[np.ndarray, np.ndarray]], n: int, interval: bool) -> Consistency:
+def _mean_kappa(
+    pairs: Iterable[tuple[np.ndarray, np.ndarray]], n: int, interval: bool, sources: np.ndarray | None
+) -> Consistency:
     if n == 0:
         return Consistency(kappa=None, interval=None, n=0, pairs=0)
     terms = []
@@ -53,10 +57,15 @@ def _mean_kappa(pairs: Iterable[tuple[np.ndarray, np.ndarray]], n: int, interval
     defined = np.isfinite(kappas[0])
     if not defined.any():
         return Consistency(kappa=None, interval=None, n=n, pairs=0)
-    draws = _kappas(stimulus_bootstrap(rows, resamples=RESAMPLES))[:, defined].mean(axis=1) if interval else None
+
+    def interval_of(draws: np.ndarray) -> Interval | None:
+        return spread(_kappas(draws)[:, defined].mean(axis=1))
+
+    plain = interval_of(stimulus_bootstrap(rows, resamples=RESAMPLES)) if interval else None
     return Consistency(
         kappa=float(kappas[0, defined].mean()),
-        interval=None if draws is None else spread(draws),
+        interval=plain,
+        source_interval=None if sources is None else envelope(plain, interval_of(source_bootstrap(rows, sources))),
         n=n,
         pairs=int(defined.sum()),
     )

@@ -42,21 +42,42 @@ def stimulus_hits(block: Block) -> pd.DataFrame:
     return pd.DataFrame(means, index=pd.Index(ids, name="id", dtype=object), columns=list(block.cues))
 
 
+def mention_counts(block: Block) -> np.ndarray:
+    """How many classes each trial's caption names, or -1 where no judge has said."""
+    if "mentions" not in block.trials.columns:
+        return np.full(len(block.trials), -1)
+    found = block.trials["mentions"]
+    return np.array([len(set(m)) if isinstance(m, list | tuple | np.ndarray) else -1 for m in found], dtype=int)
+
+
 def stimulus_rows(block: Block, ids: pd.Index) -> pd.DataFrame:
     """The first trial of each of these stimuli, for the columns that describe a stimulus."""
     return block.trials.drop_duplicates("id").set_index("id").loc[ids]
 
 
 def source_codes(block: Block, ids: pd.Index) -> np.ndarray | None:
-    """The source images of these stimuli, numbered within each cue. None unless all are known."""
-    columns = [SOURCE + cue for cue in block.cues]
-    if not len(ids) or not set(columns) <= set(block.trials.columns):
+    """The source images of these stimuli, numbered within each cue that has some known. None if no cue has.
+
+    A stimulus whose source is unknown is its own.
+    """
+    cues = [cue for cue in block.cues if SOURCE + cue in block.trials.columns]
+    if not len(ids) or not cues:
         return None
-    rows = stimulus_rows(block, ids)
-    if (rows[columns].isna() | (rows[columns] == "")).any(axis=None):
-        return None
-    # A source shows one label, so "1" among the cats is not "1" among the dogs.
-    return np.column_stack([rows.groupby([CUE + cue, SOURCE + cue]).ngroup().to_numpy() for cue in block.cues])
+    rows, columns = stimulus_rows(block, ids), []
+    for cue in cues:
+        is_unknown = (rows[SOURCE + cue].isna() | (rows[SOURCE + cue] == "")).to_numpy()
+        if not is_unknown.all():
+            # A source shows one label, so "1" among the cats is not "1" among the dogs.
+            codes = rows.groupby([CUE + cue, SOURCE + cue], dropna=False).ngroup().to_numpy()
+            codes = np.where(is_unknown, len(rows) + np.arange(len(rows)), codes)
+            columns.append(np.unique(codes, return_inverse=True)[1])
+    return np.column_stack(columns) if columns else None
+
+
+def shared_source_codes(first: Block, second: Block, ids: pd.Index) -> np.ndarray | None:
+    """`source_codes` from whichever block knows them."""
+    codes = source_codes(first, ids)
+    return source_codes(second, ids) if codes is None else codes
 
 
 def totals(hits: np.ndarray, cues: Sequence[str]) -> Counts:

@@ -9,17 +9,17 @@ from vlmbias.analysis.result import Interval
 LEVEL = 0.95
 RESAMPLES = 9999
 SOURCE_RESAMPLES = 2000
-_Z = NormalDist().inv_cdf((1 + LEVEL) / 2)
 _CELLS = 2_000_000  # resampled weights held at once
 
 
-def wilson(successes: float, total: float) -> Interval | None:
+def wilson(successes: float, total: float, level: float = LEVEL) -> Interval | None:
     """Wilson's score interval for a share."""
     if total <= 0:
         return None
-    share, pull = min(successes / total, 1.0), _Z**2 / total
+    z = NormalDist().inv_cdf((1 + level) / 2)
+    share, pull = min(successes / total, 1.0), z**2 / total
     centre = (share + pull / 2) / (1 + pull)
-    half = _Z * (share * (1 - share) / total + pull / total / 4) ** 0.5 / (1 + pull)
+    half = z * (share * (1 - share) / total + pull / total / 4) ** 0.5 / (1 + pull)
     return (0.0 if share == 0 else float(centre - half), 1.0 if share == 1 else float(centre + half))
 
 

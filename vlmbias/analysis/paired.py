@@ -4,47 +4,29 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vlmbias.analysis.hits import biases, source_codes, stimulus_hits
-from vlmbias.analysis.intervals import (
-    RESAMPLES,
-    batches,
-    envelope,
-    patterns,
-    ratio,
-    shares,
-    source_bootstrap,
-    spread,
-    stimulus_bootstrap,
-)
+from vlmbias.analysis.guessing import has_bias
+from vlmbias.analysis.hits import shared_source_codes, stimulus_hits
+from vlmbias.analysis.intervals import RESAMPLES, batches, patterns, ratio
 from vlmbias.analysis.result import Intervals, Shift
+from vlmbias.analysis.shares import Share, difference_interval, score_test
 from vlmbias.errors import InputError, unknown
 from vlmbias.trials import Block
 
 
 def paired_shift(
-    first: Block,
-    second: Block,
-    *,
-    cue: str | None = None,
-    sources: bool = False,
-    resamples: int = RESAMPLES,
-    seed: int = 0,
+    first: Block, second: Block, *, cue: str | None = None, resamples: int = RESAMPLES, seed: int = 0
 ) -> Shift:
-    """Second minus first, on the conflict stimuli whose ids they share.
-
-    `cue` is the one tested, by default the first. `sources` adds `source_interval`, which takes far longer.
-    """
+    """Second minus first, on the conflict stimuli whose ids they share. `cue` is tested, by default the first."""
     before, after = stimulus_hits(first), stimulus_hits(second)
     ids = before.index.intersection(after.index)
     if set(first.cues) != set(second.cues) or ids.empty:
         raise InputError(
             f"{first.source} ({first.condition}) and {second.source} ({second.condition}) share no conflict stimulus."
         )
-    codes = source_codes(first, ids) if sources else None
-    if sources and codes is None:
-        codes = source_codes(second, ids)
+    sources = shared_source_codes(first, second, ids)
     pair = before.loc[ids].to_numpy(), after.loc[ids, list(first.cues)].to_numpy()
-    return shift_between(*pair, first.cues, cue=cue, sources=codes, resamples=resamples, seed=seed)
+    shift = shift_between(*pair, first.cues, cue=cue, sources=sources, resamples=resamples, seed=seed)
+    return shift if has_bias(first) and has_bias(second) else shift.without_bias()
 
 
 def shift_between(
@@ -61,29 +43,38 @@ def shift_between(
     cue = cues[0] if cue is None else cue
     if cue not in cues:
         raise unknown("cue", cue, cues)
-    width, rows = len(cues), np.hstack([first, second]).astype(float)
-    before, after = biases(first, cues), biases(second, cues)
-    draws = stimulus_bootstrap(rows, resamples=resamples, seed=seed)
-    gains = draws[:, width:] - draws[:, :width]
-    interval, source_interval = _bias_intervals(draws, cues), None
-    if sources is not None and width > 1:
-        wider = _bias_intervals(source_bootstrap(rows, sources, seed=seed), cues)
-        source_interval = {name: envelope(wider[name], interval[name]) for name in cues}
-    p_bias, p_hits, p_accuracy = _permutation_test(rows[:, :width], rows[:, width:], cues.index(cue), resamples, seed)
-    change = (rows[:, width:] - rows[:, :width]).mean(axis=0)
+    first, second = first.astype(float), second.astype(float)
+    accuracy = Share.of_stimuli(first.sum(axis=1)), Share.of_stimuli(second.sum(axis=1))
+    hits = {name: (Share.of_stimuli(first[:, i]), Share.of_stimuli(second[:, i])) for i, name in enumerate(cues)}
+    bias = {}
+    if len(cues) > 1 and first.any() and second.any():
+        bias = {name: (Share.of_hits(first, i), Share.of_hits(second, i)) for i, name in enumerate(cues)}
+    by_bias, by_hits, by_accuracy = _permutation_test(first, second, cues.index(cue), resamples, seed)
+
+    def intervals(pairs: dict[str, tuple[Share, Share]], sources: np.ndarray | None) -> Intervals:
+        return {name: difference_interval(*pairs[name], sources) if pairs else None for name in cues}
+
+    def p_value(pair: tuple[Share, Share], by_swapping: float, sources: np.ndarray | None) -> float:
+        # Swapping is exact when few answers change, but too bold when the sides differ in more than what is tested.
+        return max(by_swapping, score_test(*pair), score_test(*pair, sources))
+
+    tested = (accuracy, by_accuracy) if len(cues) == 1 else (bias[cue], by_bias) if bias else None
     return Shift(
-        n=len(rows),
+        n=len(first),
         cue=cue,
-        bias={name: None if (a := before[name]) is None or (b := after[name]) is None else b - a for name in cues},
-        interval=interval,
-        source_interval=source_interval,
-        hits=dict(zip(cues, change.tolist(), strict=True)),
-        hits_interval={name: spread(gains[:, i]) for i, name in enumerate(cues)},
-        accuracy=float((second.sum() - first.sum()) / len(rows)),
-        accuracy_interval=spread(gains.sum(axis=1)),
-        p_value=p_accuracy if width == 1 else None if None in (before[cue], after[cue]) else p_bias,
-        hits_p_value=p_hits,
-        accuracy_p_value=p_accuracy,
+        bias={name: _change(*bias[name]) if bias else None for name in cues},
+        interval=intervals(bias, None),
+        source_interval=None if sources is None or len(cues) == 1 else intervals(bias, sources),
+        hits={name: _change(*pair) for name, pair in hits.items()},
+        hits_interval=intervals(hits, None),
+        hits_source_interval=None if sources is None else intervals(hits, sources),
+        accuracy=_change(*accuracy),
+        accuracy_interval=difference_interval(*accuracy),
+        accuracy_source_interval=None if sources is None else difference_interval(*accuracy, sources),
+        p_value=p_value(*tested, sources) if tested else None,
+        stimulus_p_value=p_value(*tested, None) if tested else None,
+        hits_p_value=p_value(hits[cue], by_hits, sources),
+        accuracy_p_value=p_value(accuracy, by_accuracy, sources),
     )
 
 
@@ -112,11 +103,8 @@ def resamples_for(tests: int) -> int:
     return max(RESAMPLES, 100 * tests)
 
 
-def _bias_intervals(draws: np.ndarray, cues: Sequence[str]) -> Intervals:
-    if len(cues) < 2:
-        return dict.fromkeys(cues)
-    change = shares(draws[:, len(cues) :]) - shares(draws[:, : len(cues)])
-    return {cue: spread(change[:, i]) for i, cue in enumerate(cues)}
+def _change(first: Share, second: Share) -> float:
+    return second.value - first.value
 
 
 def _permutation_test(first: np.ndarray, second: np.ndarray, cue: int, resamples: int, seed: int) -> list[float]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from vlmbias.analysis.hits import stimulus_hits
 from vlmbias.analysis.paired import paired_shift, resamples_for, with_holm
-from vlmbias.analysis.result import Caveat, Result
+from vlmbias.analysis.result import Caveat, Result, Shift
 from vlmbias.errors import unknown
 from vlmbias.trials import Block
 
@@ -43,8 +43,12 @@ def ranked(results: Sequence[Result], blocks: Sequence[Block], baseline: str) ->
     ids = [set(stimulus_hits(block).index) for block in blocks]
     tested = [i for i, start in starts.items() if i != start and ids[i] & ids[start]]
     resamples = resamples_for(len(tested))
-    family = with_holm([paired_shift(blocks[starts[i]], blocks[i], sources=True, resamples=resamples) for i in tested])
-    shifts = dict(zip(tested, family, strict=True))
+
+    def shift_of(i: int) -> Shift:
+        shift = paired_shift(blocks[starts[i]], blocks[i], resamples=resamples)
+        return shift.without_bias() if None in (results[k].bias[shift.cue] for k in (starts[i], i)) else shift
+
+    shifts = dict(zip(tested, with_holm([shift_of(i) for i in tested]), strict=True))
 
     def gain(i: int) -> float | None:
         if i not in shifts:

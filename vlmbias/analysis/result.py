@@ -1,6 +1,10 @@
 """The figures of one observer under one condition. Shares are fractions, and an undefined value is None."""
 
+from typing import TYPE_CHECKING
+
 from pydantic import BaseModel, ConfigDict
+
+from vlmbias.trials import OptionOrder
 
 Interval = tuple[float, float]
 Shares = dict[str, float | None]
@@ -77,14 +81,40 @@ class Consistency(Figures):
 
     kappa: float | None
     interval: Interval | None
+    source_interval: Interval | None = None
     n: int
     """Shared stimuli, conflicts or not."""
     pairs: int
     """The pairs of observers that `kappa` is the mean over."""
 
+    @property
+    def reported_interval(self) -> Interval | None:
+        return self.source_interval or self.interval
 
-class Shift(Figures):
-    """Second minus first, on the `n` conflict stimuli that both saw. P-values are paired and two-sided."""
+
+class WithIntervals(Figures):
+    """Figures whose intervals come in two kinds: for independent stimuli, and allowing for shared source images."""
+
+    if TYPE_CHECKING:  # each subclass declares them, where they belong in its JSON
+        interval: Intervals
+        source_interval: Intervals | None
+        accuracy_interval: Interval | None
+        accuracy_source_interval: Interval | None
+
+    def reported_interval(self, cue: str) -> Interval | None:
+        """The bias's interval for tables and plots: over source images where they are known."""
+        return (self.source_interval or self.interval)[cue]
+
+    @property
+    def reported_accuracy_interval(self) -> Interval | None:
+        return self.accuracy_source_interval or self.accuracy_interval
+
+
+class Shift(WithIntervals):
+    """Second minus first, on the `n` conflict stimuli that both saw.
+
+    P-values are paired and two-sided, and allow for shared source images where those are known.
+    """
 
     n: int
     cue: str
@@ -95,18 +125,30 @@ class Shift(Figures):
     hits: dict[str, float]
     """The change in each cue's hits, as a share of `n`."""
     hits_interval: Intervals
+    hits_source_interval: Intervals | None = None
     accuracy: float
     accuracy_interval: Interval | None
+    accuracy_source_interval: Interval | None = None
     p_value: float | None
     """On the cue's bias, or on accuracy in a set with one cue."""
+    stimulus_p_value: float | None = None
+    """The same, taking the stimuli as independent."""
     hits_p_value: float
     accuracy_p_value: float
     p_holm: float | None = None
     """`p_value` after Holm's correction, where it is one of a family."""
     accuracy_p_holm: float | None = None
 
+    def without_bias(self) -> "Shift":
+        """For a pair of which one side has no bias. With one cue there is none to lose."""
+        if len(self.bias) < 2:
+            return self
+        undefined = dict.fromkeys(self.bias)
+        lost = {"bias": undefined, "interval": undefined, "source_interval": self.source_interval and undefined}
+        return self.model_copy(update=lost | dict.fromkeys(("p_value", "stimulus_p_value")))
 
-class Result(Figures):
+
+class Result(WithIntervals):
     """One row of `measure` or `score`."""
 
     source: str
@@ -128,10 +170,13 @@ class Result(Figures):
     """Answers to conflict stimuli, the invalid ones included."""
     invalid: int
     orders: int
+    """The rotations of the options that occur."""
+    option_order: OptionOrder | None = None
     repeats: int
     """The most answers to one stimulus in one order: repeated samples, or people."""
     accuracy: float | None
     accuracy_interval: Interval | None
+    accuracy_source_interval: Interval | None = None
     chance: float
     hits: Counts
     bias: Shares

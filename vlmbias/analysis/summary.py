@@ -7,25 +7,16 @@ import pandas as pd
 
 from vlmbias.analysis.calibration import calibrated
 from vlmbias.analysis.captions import caption_figures
-from vlmbias.analysis.caveats import balance_caveats, caveats
+from vlmbias.analysis.caveats import NO_BIAS_OVERALL, balance_caveats, caveats
 from vlmbias.analysis.certainty import confidence
 from vlmbias.analysis.consistency import consistency_among
+from vlmbias.analysis.guessing import answer_mass, chance, has_bias
 from vlmbias.analysis.hits import accuracy, biases, is_conflict, source_codes, stimulus_hits, stimulus_rows, totals
-from vlmbias.analysis.intervals import (
-    bootstrap_interval,
-    envelope,
-    percentiles,
-    shares,
-    source_bootstrap,
-    stimulus_bootstrap,
-    wilson,
-)
+from vlmbias.analysis.intervals import envelope, percentiles, shares, source_bootstrap
 from vlmbias.analysis.result import ClassFigures, Interval, Intervals, Result
+from vlmbias.analysis.shares import Share
 from vlmbias.errors import unknown
 from vlmbias.trials import COLUMN, CUE, SOURCE, Block
-
-# Their scores are normalised over the labels, so their sum is always 1.
-_NO_MASS = ("zero-shot", "classifier")
 
 
 def summarise(block: Block, *, calibrate: bool = False, by: str | None = None) -> list[Result]:
@@ -33,9 +24,13 @@ def summarise(block: Block, *, calibrate: bool = False, by: str | None = None) -
     if calibrate:
         block = calibrated(block)
     shared = balance_caveats(block) if calibrate else []
+    # Within one class, an observer that always gives that class's label would look perfect.
+    has_bias_overall = len(block.cues) > 1 and has_bias(block)
+    if by is not None and len(block.cues) > 1 and not has_bias_overall:
+        shared.append(NO_BIAS_OVERALL)
     results = []
     for group, part in groups(block, by):
-        result = _figures(part, group, calibrate)
+        result = _figures(part, group, calibrate, with_bias=has_bias_overall and (by is None or has_bias(part)))
         results.append(result.model_copy(update={"warnings": caveats(part, result) + shared}))
     return results
 
@@ -73,11 +68,13 @@ def _numbers_first(name: str) -> tuple[float, str]:
     return (np.inf if np.isnan(number) else number), name
 
 
-def _figures(block: Block, group: str | None, is_calibrated: bool) -> Result:
+def _figures(block: Block, group: str | None, is_calibrated: bool, *, with_bias: bool) -> Result:
     conflicts = replace(block, trials=block.trials[is_conflict(block)])
     trials, table = conflicts.trials, stimulus_hits(conflicts)
-    hits = table.to_numpy()
-    interval, accuracy_interval = share_intervals(hits, block.cues, averaged=len(trials) > len(hits))
+    hits, sources, undefined = table.to_numpy(), source_codes(block, table.index), dict.fromkeys(block.cues)
+    source_interval = None
+    if sources is not None and len(block.cues) > 1:
+        source_interval = bias_intervals(hits, block.cues, sources) if with_bias else undefined
     return Result(
         source=block.source,
         model=block.model,
@@ -94,17 +91,19 @@ def _figures(block: Block, group: str | None, is_calibrated: bool) -> Result:
         trials=len(trials),
         invalid=conflicts.invalid,
         orders=trials["order"].nunique(),
+        option_order=block.option_order,
         repeats=int(trials.groupby(["id", "order"]).size().max()) if len(trials) else 0,
         accuracy=accuracy(hits),
-        accuracy_interval=accuracy_interval,
-        chance=min(len(block.cues) / len(block.labels), 1.0),
+        accuracy_interval=accuracy_interval(hits),
+        accuracy_source_interval=None if sources is None else accuracy_interval(hits, sources),
+        chance=chance(block),
         hits=totals(hits, block.cues),
-        bias=biases(hits, block.cues),
-        interval=interval,
-        source_interval=source_intervals(hits, source_codes(block, table.index), interval),
+        bias=biases(hits, block.cues) if with_bias else undefined,
+        interval=bias_intervals(hits, block.cues) if with_bias else undefined,
+        source_interval=source_interval,
         flip_share=_flip_share(trials),
-        answer_mass=_answer_mass(conflicts),
-        classes=_classes(block, table),
+        answer_mass=answer_mass(block),
+        classes=_classes(block, table, with_bias),
         captions=caption_figures(block),
         confidence=confidence(conflicts),
         among_people=consistency_among(block),
@@ -112,24 +111,20 @@ def _figures(block: Block, group: str | None, is_calibrated: bool) -> Result:
     )
 
 
-def share_intervals(hits: np.ndarray, cues: tuple[str, ...], *, averaged: bool) -> tuple[Intervals, Interval | None]:
-    """The intervals of each cue's bias, and of accuracy."""
-    if averaged:
-        draws, with_hits = stimulus_bootstrap(hits), int(hits.any(axis=1).sum())
-        each = [bootstrap_interval(column, with_hits) for column in shares(draws).T]
-        overall = bootstrap_interval(draws.sum(axis=1), len(hits))
-    else:
-        each = [wilson(own, hits.sum()) for own in hits.sum(axis=0)]
-        overall = wilson(hits.sum(), len(hits))
-    return dict(zip(cues, each if len(cues) > 1 else [None], strict=True)), overall
-
-
-def source_intervals(hits: np.ndarray, sources: np.ndarray | None, interval: Intervals) -> Intervals | None:
-    if sources is None or len(interval) < 2:
-        return None
+def bias_intervals(hits: np.ndarray, cues: tuple[str, ...], sources: np.ndarray | None = None) -> Intervals:
+    """The interval of each cue's bias: for independent stimuli, or allowing for these source images."""
+    if len(cues) < 2 or not hits.any():
+        return dict.fromkeys(cues)
+    intervals: Intervals = {cue: Share.of_hits(hits, i).interval(sources) for i, cue in enumerate(cues)}
+    if sources is None:
+        return intervals
+    # The bootstrap errs on the wide side with many sources, but is too narrow with few, or at an extreme bias.
     draws = shares(source_bootstrap(hits, sources))
-    # Changing the sources can only add doubt, though a bootstrap over a few of them may not show it.
-    return {cue: envelope(percentiles(draws[:, i]), interval[cue]) for i, cue in enumerate(interval)}
+    return {cue: envelope(percentiles(draws[:, i]), intervals[cue]) for i, cue in enumerate(cues)}
+
+
+def accuracy_interval(hits: np.ndarray, sources: np.ndarray | None = None) -> Interval | None:
+    return Share.of_stimuli(hits.sum(axis=1)).interval(sources) if len(hits) else None
 
 
 def _flip_share(trials: pd.DataFrame) -> float | None:
@@ -141,20 +136,15 @@ def _flip_share(trials: pd.DataFrame) -> float | None:
     return float((pairs["answer_x"] != pairs["answer_y"]).mean()) if len(pairs) else None
 
 
-def _answer_mass(block: Block) -> float | None:
-    logp = block.logp
-    if logp is None or block.readout in _NO_MASS or np.isnan(logp).all():
-        return None
-    scored = logp[~np.isnan(logp).all(axis=1)]
-    return float(np.nansum(np.exp(scored), axis=1).mean())
-
-
-def _classes(block: Block, table: pd.DataFrame) -> dict[str, ClassFigures]:
+def _classes(block: Block, table: pd.DataFrame, with_bias: bool) -> dict[str, ClassFigures]:
     first = stimulus_rows(block, table.index)[CUE + block.cues[0]].to_numpy(dtype=object)
     hits = table.to_numpy()
     return {
         label: ClassFigures(
-            n=len(part), accuracy=accuracy(part), hits=totals(part, block.cues), bias=biases(part, block.cues)
+            n=len(part),
+            accuracy=accuracy(part),
+            hits=totals(part, block.cues),
+            bias=biases(part, block.cues) if with_bias else dict.fromkeys(block.cues),
         )
         for label in block.labels
         if len(part := hits[first == label])

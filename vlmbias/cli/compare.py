@@ -64,21 +64,26 @@ def _print_pair(pair: "Comparison") -> None:
             f"{cue} bias",
             *(percent(bias[cue]) for bias in pair.biases),
             points(pair.difference[cue]),
-            points_range(pair.interval[cue]),
-            points_range((pair.source_interval or {}).get(cue)),
+            points_range(pair.reported_interval(cue)),
             p_text(pair.p_value) if cue == pair.cue else "",
         ]
         for cue in (cues if len(cues) > 2 else cues[:-1])
     ]
-    change = [points(pair.accuracy_difference), points_range(pair.accuracy_interval), "", p_text(pair.accuracy_p_value)]
+    change = [
+        points(pair.accuracy_difference),
+        points_range(pair.reported_accuracy_interval),
+        p_text(pair.accuracy_p_value),
+    ]
     rows.append(["accuracy", *map(percent, pair.accuracies), *change])
-    print_fitted(["", "first", "second", "difference", "95% interval", "source interval", "paired p"], rows)
-    print_wrapped(
-        f"Percentages of {pair.n} stimuli. An unpaired t-test gives p: {p_text(pair.t_test_p_value)}.", style="dim"
-    )
+    print_fitted(["", "first", "second", "difference", "95% interval", "paired p"], rows)
+    note = "The intervals and p take the stimuli as independent, since their source images are unknown."
+    if pair.accuracy_source_interval:
+        note = "The intervals and p allow for shared source images."
+    print_wrapped(f"Percentages of {pair.n} stimuli. {note}", style="dim")
     say()
     among = "".join(f" Among the {side}'s people: {kappa_text(kappa)}." for side, kappa in pair.among_people.items())
-    interval = f" ({kappa_range(pair.error_consistency_interval)})" if pair.error_consistency_interval else ""
+    ends = pair.error_consistency_source_interval or pair.error_consistency_interval
+    interval = f" ({kappa_range(ends)})" if ends else ""
     print_wrapped(f"Error consistency on {pair.shared} stimuli: {kappa_text(pair.error_consistency)}{interval}.{among}")
     say()
     moved = [[outcome, *(f"{round(count, 1):g}" for count in row.values())] for outcome, row in pair.moves.items()]

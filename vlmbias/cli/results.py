@@ -61,6 +61,13 @@ def print_confidence(results: Sequence["Result"]) -> None:
         say("These trials hold no probabilities, so there is no confidence to show.", style="dim")
 
 
+def print_method_notes(results: Sequence["Result"]) -> None:
+    """Say what the intervals allow for, and how the options were ordered."""
+    from vlmbias.analysis.notes import interval_note, order_note
+
+    print_wrapped(f"{interval_note(results)} {order_note(results)}".strip(), style="dim")
+
+
 def _named(results: Sequence["Result"]) -> Named:
     from vlmbias.scoring.names import row_names
 
@@ -74,7 +81,7 @@ def _print_figures(cues: tuple[str, ...], rows: Named) -> None:
     if any(title):
         say(", ".join(filter(None, title)), style="bold")
     if len(cues) == 1:
-        cells = [[name, r.n, percent(r.accuracy), percent_range(r.accuracy_interval)] for name, r in rows]
+        cells = [[name, r.n, percent(r.accuracy), percent_range(r.reported_accuracy_interval)] for name, r in rows]
         print_fitted(["", "n", "accuracy", "95% interval"], cells)
     else:
         # Two biases add up to 100, so the second would only take up room.
@@ -85,14 +92,13 @@ def _print_figures(cues: tuple[str, ...], rows: Named) -> None:
                 *([r.n, percent(r.accuracy)] if cue == cues[0] else ["", ""]),
                 cue if len(shown) > 1 else "",
                 percent(r.bias[cue]),
-                percent_range(r.interval[cue]),
-                percent_range((r.source_interval or {}).get(cue)),
+                percent_range(r.reported_interval(cue)),
             ]
             for name, r in rows
             for cue in shown
         ]
         bias = f"{cues[0]} bias" if len(shown) == 1 else "bias"
-        print_fitted(["", "n", "accuracy", "cue", bias, "95% interval", "source interval"], cells)
+        print_fitted(["", "n", "accuracy", "cue", bias, "95% interval"], cells)
     notes = ["Figures are percentages."]
     if chance := _common(percent(r.chance) for r in results):
         notes.append(f"Chance accuracy is {chance}.")
@@ -100,6 +106,7 @@ def _print_figures(cues: tuple[str, ...], rows: Named) -> None:
         count = _common(str(r.left_out) for r in results)
         notes.append(f"Left out as no conflict: {count or f'up to {max(r.left_out for r in results)}'}.")
     print_wrapped(" ".join(notes), style="dim")
+    print_method_notes(results)
 
 
 def _common(values: Iterable[str | None]) -> str | None:
@@ -129,7 +136,9 @@ def _print_extras(cues: tuple[str, ...], rows: Named) -> None:
         [(name, r) for name, r in rows if r.captions],
         lambda r: _caption_cells(r, cues[0]),
     )
-    people = [[name, kappa_text(k.kappa), kappa_range(k.interval)] for name, r in rows if (k := r.among_people)]
+    people = [
+        [name, kappa_text(k.kappa), kappa_range(k.reported_interval)] for name, r in rows if (k := r.among_people)
+    ]
     if people:
         say()
         print_fitted(["among people", "error consistency", "95% interval"], people)
@@ -152,10 +161,11 @@ def _print_shifts(cues: tuple[str, ...], rows: Named) -> None:
     def cells(r: "Result") -> list[object]:
         if (s := r.shift) is None:
             return [r.rank or "–", "baseline" if r.rank else "–", "", "", "", ""]
-        accuracy = [points(s.accuracy), points_range(s.accuracy_interval)]
+        accuracy = [points(s.accuracy), points_range(s.reported_accuracy_interval)]
         if len(cues) == 1:
             return [r.rank or "–", *accuracy, p_text(s.p_holm), "", ""]
-        return [r.rank or "–", points(s.bias[s.cue]), points_range(s.interval[s.cue]), p_text(s.p_holm), *accuracy]
+        bias = [points(s.bias[s.cue]), points_range(s.reported_interval(s.cue))]
+        return [r.rank or "–", *bias, p_text(s.p_holm), *accuracy]
 
     tested = f"{cues[0]} bias" if len(cues) > 1 else "accuracy"
     _print_section(["shift", "rank", tested, "95% interval", "p (Holm)", "accuracy", "95% interval"], rows, cells)

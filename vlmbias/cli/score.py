@@ -65,7 +65,12 @@ def score(
         payload = results.to_json()
         if published:
             reference = scoring.published()
-            payload["published"] = {"credit": reference.credit, "models": reference.table.to_dict(orient="records")}
+            payload["published"] = {
+                "credit": reference.credit,
+                "models": reference.table.to_dict(orient="records"),
+                "option_order": "fixed",
+                "comparable": _comparable(results),
+            }
         print_json(payload)
         return
     print_results(results, as_json=False, classes=classes)
@@ -75,26 +80,46 @@ def score(
         _print_standing(results)
 
 
+def _comparable(results: "Results") -> list[bool]:
+    """For each result, whether it has a bias on the published models' own stimuli, unperturbed."""
+    from vlmbias.scoring import published
+    from vlmbias.scoring.known_sets import known_set
+
+    reference = published()
+    alike = {
+        (block.source, block.model, block.condition)
+        for block in results.blocks
+        if set(block.cues) == set(reference.cues) and not block.perturbation and known_set(block) == reference.stimuli
+    }
+    return [(r.source, r.model, r.condition) in alike and r.bias[reference.cues[0]] is not None for r in results]
+
+
 def _print_standing(results: "Results") -> None:
+    from vlmbias.analysis.notes import published_order_note
     from vlmbias.scoring import published, row_names
-    from vlmbias.stimuli.cards import known_card
 
     reference = published()
     cue, table = reference.cues[0], reference.table.fillna({"template": ""})
-    rows = [(r.bias, r.model, f"{r.readout} {r.template}".strip(), r.n, r.accuracy) for r in table.itertuples()]
-    chance, skipped = len(reference.cues) / len(known_card(reference.stimuli).labels), []
-    for name, result in zip(row_names(results), results, strict=True):
-        is_alike = set(result.cues) == set(reference.cues) and result.chance == chance and not result.perturbation
-        if is_alike and result.bias[cue] is not None:
-            rows.append((result.bias[cue], f"* {name}", result.readout or "", result.n, result.accuracy))
-        else:
-            skipped.append(name)
-    rows.sort(key=lambda row: -row[0])
+    named = list(zip(row_names(results), results, _comparable(results), strict=True))
+    own = {name: result for name, result, is_comparable in named if is_comparable}
     say()
-    say(f"Among published models on {reference.stimuli}", style="bold")
-    cells = [[name, readout, n, percent(accuracy), percent(bias)] for bias, name, readout, n, accuracy in rows]
-    print_fitted(["", "readout", "n", "accuracy", f"{cue} bias"], cells)
-    note = f"* marks your sources, which are comparable only if measured on {reference.stimuli}. {reference.credit}"
-    print_wrapped(note, style="dim")
-    if skipped:
-        print_wrapped(f"Left out, for a perturbation, another task or no bias: {', '.join(skipped)}.", style="dim")
+    if own:
+        rows = [
+            (r.bias, r.model, f"{r.readout} {r.template}".strip(), "fixed" * (r.readout == "text"), r.n, r.accuracy)
+            for r in table.itertuples()
+        ]
+        rows += [
+            (r.bias[cue], f"* {k}", r.readout or "", r.option_order or "", r.n, r.accuracy) for k, r in own.items()
+        ]
+        rows.sort(key=lambda row: -row[0])
+        say(f"Among published models on {reference.stimuli}", style="bold")
+        cells = [[*words, percent(accuracy), percent(bias)] for bias, *words, accuracy in rows]
+        print_fitted(["", "readout", "option order", "n", "accuracy", f"{cue} bias"], cells)
+        notes = ["* marks your sources.", published_order_note(list(own.values())), reference.credit]
+        print_wrapped(" ".join(filter(None, notes)), style="dim")
+    if skipped := [name for name, *_ in named if name not in own]:
+        print_wrapped(
+            f"Left out of the published ranking, which needs a bias on the unperturbed {reference.stimuli} set, from a "
+            f"run folder or a full log: {', '.join(skipped)}.",
+            style="dim",
+        )

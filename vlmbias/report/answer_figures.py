@@ -8,19 +8,34 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vlmbias.analysis import consistency_among, error_consistency
+from vlmbias.analysis.hits import is_conflict
 from vlmbias.analysis.result import Distribution
 from vlmbias.report.rows import Row
 from vlmbias.report.style import GREY, WIDTH, Look, legend, new_figure, percent_axis, percents, shades, short
+from vlmbias.trials import Block
 
 FEWEST_IN_BIN = 10
 _MOST_NUMBERED = 24
 
 
+def differ_in_non_conflicts(rows: Sequence[Row]) -> bool:
+    return len({frozenset(row.counted.trials["id"][~is_conflict(row.counted)]) for row in rows}) > 1
+
+
+def comparable_trials(rows: Sequence[Row]) -> list[Block]:
+    """The rows' trials for error consistency: only the conflicts, unless every row saw the same other stimuli.
+
+    Nearly everybody is right on those, so the same two observers would have one value with them and another without.
+    """
+    blocks = [row.counted for row in rows]
+    return [b.only(b.trials["id"][is_conflict(b)]) for b in blocks] if differ_in_non_conflicts(rows) else blocks
+
+
 def kappas(rows: Sequence[Row]) -> np.ndarray:
     """Error consistency for every pair of a chapter's rows. The diagonal has that within a group of people."""
-    table = np.full((len(rows), len(rows)), np.nan)
+    table, blocks = np.full((len(rows), len(rows)), np.nan), comparable_trials(rows)
     for i, j in itertools.combinations_with_replacement(range(len(rows)), 2):
-        first, second = rows[i].counted, rows[j].counted
+        first, second = blocks[i], blocks[j]
         found = consistency_among(first, interval=False) if i == j else error_consistency(first, second, interval=False)
         if found is not None and found.kappa is not None:
             table[i, j] = table[j, i] = found.kappa

@@ -30,7 +30,7 @@ def headline(figures: Result | ClassFigures) -> float | None:
 
 
 def headline_interval(result: Result) -> Interval | None:
-    return result.interval[result.cues[0]] if len(result.cues) > 1 else result.accuracy_interval
+    return result.reported_interval(result.cues[0]) if len(result.cues) > 1 else result.reported_accuracy_interval
 
 
 def class_figure(rows: Sequence[Row], looks: Mapping[Row, Look]) -> Figure:
@@ -81,8 +81,7 @@ def standing_figure(rows: Sequence[Row], looks: Mapping[Row, Look], reference: P
         if row in places:
             result, colour = row.result, looks[row]["color"]
             axes.axhspan(places[row] - 0.5, places[row] + 0.5, color="#f0f0f0", linewidth=0, zorder=0)
-            whisker(axes, "x", (result.source_interval or {}).get(cue), places[row], colour, linewidth=0.7)
-            whisker(axes, "x", result.interval[cue], places[row], colour, linewidth=2.4)
+            whisker(axes, "x", result.reported_interval(cue), places[row], colour, linewidth=1.4)
             axes.plot(percents([result.bias[cue]]), [places[row]], **looks[row] | _RIMMED)
     axes.set_yticks(range(len(entries)), [short(e.label, 56) if isinstance(e, Row) else e for e in entries], fontsize=7)
     for label, entry in zip(axes.get_yticklabels(), entries, strict=True):
@@ -91,13 +90,12 @@ def standing_figure(rows: Sequence[Row], looks: Mapping[Row, Look], reference: P
     axes.tick_params(axis="y", length=0)
     axes.grid()
     percent_axis(axes, "x", f"{cue} bias (%)")
-    handles += [Line2D([], [], color="black", linewidth=width) for width in (2.4, 0.7)]
-    legend(figure, handles, [*names, "95% interval", "95% source interval"])
+    legend(figure, [*handles, Line2D([], [], color="black", linewidth=1.4)], [*names, "95% interval"])
     return figure
 
 
 def accuracy_figure(rows: Sequence[Row], looks: Mapping[Row, Look], reference: Published | None) -> Figure:
-    """Bias against accuracy, with both intervals."""
+    """Bias against accuracy, with the interval of each."""
     cue = rows[0].result.cues[0]
     figure = new_figure(3.5)
     axes = figure.subplots()
@@ -105,8 +103,8 @@ def accuracy_figure(rows: Sequence[Row], looks: Mapping[Row, Look], reference: P
     for row in rows:
         result, colour = row.result, looks[row]["color"]
         x, y = percents([result.accuracy, result.bias[cue]])
-        whisker(axes, "x", result.accuracy_interval, y, colour)
-        whisker(axes, "y", result.interval[cue], x, colour)
+        whisker(axes, "x", result.reported_accuracy_interval, y, colour)
+        whisker(axes, "y", result.reported_interval(cue), x, colour)
         handles += axes.plot(x, y, **looks[row] | _RIMMED)
         names.append(row.label)
     if reference is not None:

@@ -7,12 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from vlmbias.analysis.hits import is_conflict
-from vlmbias.downloads import tree_digest
 from vlmbias.report.rows import Chapter, Row
 from vlmbias.runs.folder import RunFolder
-from vlmbias.runs.psychophysics import STIMULUS_SET
-from vlmbias.scoring import published
+from vlmbias.scoring.known_sets import set_of_log, set_of_run
 from vlmbias.stimuli import known_card, known_names
 from vlmbias.trials import CUE, SOURCE, Block
 
@@ -25,7 +22,7 @@ def group_by_stimuli(rows: Sequence[Row]) -> list[Chapter]:
             digest = row.run.stimuli.digest
             home = next((c for c in chapters if (c.digest, c.cues) == (digest, row.block.cues)), None)
             (home or _chapter_of_run(row, chapters)).rows.append(row)
-    logs = [(row, _claimed_set(row.block)) for row in rows if row.run is None]
+    logs = [(row, set_of_log(row.block)) for row in rows if row.run is None]
     # A partial log can only be placed within a fuller one, so those come first.
     for row, claimed in sorted(logs, key=lambda log: (log[1] is None, -log[0].block.trials["id"].nunique())):
         _place_log(row, claimed, chapters)
@@ -54,40 +51,18 @@ def join(chapter: Chapter, row: Row) -> None:
 def _chapter_of_run(row: Row, chapters: list[Chapter]) -> Chapter:
     assert row.run is not None
     record, stimuli = row.run.stimuli, RunFolder(row.block.source).stimuli()
-    files = tree_digest(dict(zip(stimuli["id"], stimuli["digest"], strict=True)))
-    downloads = {name: card for name in known_names() if (card := known_card(name)).download}
-    known = next(
-        (
-            name
-            for name, card in downloads.items()
-            if card.download and card.download.digest == files and set(card.labels) == set(record.labels)
-        ),
-        None,
-    )
+    known = set_of_run(record, stimuli)
     # The same files under the same labels are one set, whatever order the options had or the lone cue was called.
     for chapter in chapters:
         if known and (chapter.known, chapter.cues) == (known, record.cues):
             return chapter
     chapter = Chapter(known or record.name, record.cues, stimuli, record.digest, known)
-    if known is None and record.name in downloads:
+    if known is None and record.name in known_names() and known_card(record.name).download:
         chapter.notes.append(
             f"These are not exactly the files and labels of the known set {record.name}, so they stand on their own."
         )
     chapters.append(chapter)
     return chapter
-
-
-def _claimed_set(block: Block) -> str | None:
-    """The known set that a log is of, going by its format. An export of a run doesn't say."""
-    if (name := next(iter(block.trials.get(STIMULUS_SET, ())), None)) in known_names():
-        return str(name)
-    reference = published()
-    card = known_card(reference.stimuli)
-    is_export = (block.trials["id"] != block.trials["image"]).any()  # a run's ids are paths, and a log's are stems
-    if is_export or (block.cues, block.labels) != (card.cues, card.labels):
-        return None
-    conflicts = block.trials["id"][is_conflict(block)].nunique()
-    return reference.stimuli if conflicts == reference.table["n"].iloc[0] else None
 
 
 def _place_log(row: Row, claimed: str | None, chapters: list[Chapter]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from vlmbias.report.rows import Chapter, Row
 from vlmbias.runs.records import ConditionRecord, ObserverRecord, RunRecord
+from vlmbias.trials import LETTERED
 
 _READOUTS = {
     "letter": "The labels were listed as lettered options, and the answer was the letter with the highest probability",
@@ -22,6 +23,10 @@ _PROBES = {
     "clean images.",
     "critical-band": "A band's threshold is the number of halvings of the noise until accuracy, divided by that "
     "without noise, passed 50%, and a Gaussian was fitted to the thresholds (Subramanian et al., 2023).",
+}
+_ORDERS = {
+    "balanced": "Each image was shown with one rotation of the options{}, and the rotations were balanced over labels.",
+    "1": "The options were listed in one fixed order{}.",
 }
 _ENSEMBLES = {"@imagenet": "the ensemble of OpenAI's ImageNet templates"}
 # Digests, which tell a reader nothing, and an endpoint's address, which is often private.
@@ -150,13 +155,18 @@ def _wording(wording: dict[str, Any]) -> str:
 def _repetition(conditions: Sequence[ConditionRecord]) -> str:
     sentences = []
     for counts, form in (
-        ({len(c.orders) for c in conditions}, "Each image was shown with {} rotations of the options{}."),
+        (
+            {1 if c.balanced_orders else len(c.orders) for c in conditions},
+            "Each image was shown with {} rotations of the options{}.",
+        ),
         ({c.repeats for c in conditions}, "For each image {} replies were sampled{}."),
     ):
         if several := sorted(count for count in counts if count > 1):
             sentences.append(form.format(" or ".join(map(str, several)), " in some conditions" * (1 in counts)))
     if sentences:
         sentences.append("The answers to one image were averaged.")
+    ways = {c.single_order for c in conditions if c.readout in LETTERED}
+    sentences += [form.format(" in some conditions" * (len(ways) > 1)) for way, form in _ORDERS.items() if way in ways]
     return " ".join(sentences)
 
 
@@ -174,6 +184,8 @@ def _perturbations(conditions: Sequence[ConditionRecord]) -> str:
         also = "also " * any(condition.perturbation is None for condition in conditions)
         listed = "; ".join(f"{_listed(names)} at {own}" for own, names in kinds.items())
         sentences.append(f"The images were {also}shown perturbed, with {listed}.")
+    for size in sorted({condition.image_size for condition in conditions if condition.image_size}):
+        sentences.append(f"Each image was first resized to {size} px on its short side.")
     if seeds := sorted({condition.seed for condition in conditions if condition.seed is not None}):
         sentences.append(f"The random seed{'s were' if len(seeds) > 1 else ' was'} {_listed(map(str, seeds))}.")
     return " ".join(sentences)

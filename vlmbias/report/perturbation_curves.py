@@ -88,7 +88,8 @@ def sweep_figure(kind: str, series: Sequence[Series]) -> Figure:
 def _asking(row: Row) -> str:
     """What a condition has in common with the other levels of its sweep."""
     block, record = row.block, row.condition
-    how = record.model_dump(include={"wording", "settings", "orders", "repeats"}) if record else _plain_condition(row)
+    asked = {"wording", "settings", "orders", "balanced_orders", "repeats"}
+    how = record.model_dump(include=asked) if record else _plain_condition(row)
     return content_key(block.source, block.model, block.prompt, block.readout, row.calibrate, how)
 
 
@@ -121,7 +122,9 @@ def _series(rows: dict[float, Row], clean: Row | None, seed: str) -> Series:
 
 def _draw(axes: Axes, series: Series, cue: str | None, marks: Look) -> Line2D:
     def figures(result: Result) -> tuple[float | None, Interval | None]:
-        return (result.bias[cue], result.interval[cue]) if cue else (result.accuracy, result.accuracy_interval)
+        if cue is None:
+            return result.accuracy, result.reported_accuracy_interval
+        return result.bias[cue], result.reported_interval(cue)
 
     values, intervals = zip(*map(figures, series.points.values()), strict=True)
     low, high = 100 * np.array([interval or (np.nan, np.nan) for interval in intervals]).T

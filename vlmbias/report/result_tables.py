@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vlmbias.analysis import error_consistency
+from vlmbias.analysis import consistency_among, error_consistency
 from vlmbias.probes import CriticalBand, ProbeResult
+from vlmbias.report.answer_figures import comparable_trials
 from vlmbias.report.bias_figures import headline
 from vlmbias.report.rows import Row
 from vlmbias.report.tables import Column, Table
@@ -22,16 +23,16 @@ def summary_table(rows: Sequence[Row]) -> Table:
         which = f"{cue} " * (len(cues) > 2)
         biases += [
             Column(f"{cue} bias (%)", [r.bias[cue] for r in results], "percent"),
-            Column(f"{which}95% interval", [r.interval[cue] for r in results], "percent"),
-            Column(f"{which}source interval", [(r.source_interval or {}).get(cue) for r in results], "percent"),
+            Column(f"{which}95% interval", [r.reported_interval(cue) for r in results], "percent"),
         ]
     return Table.of(
         _names(rows),
         Column("readout", [", ".join(filter(None, [r.readout, "calibrated" * r.calibrated])) for r in results]),
+        Column("option order", [r.option_order or "" for r in results]),
         Column("n", [r.n for r in results], "count"),
         *biases,
         Column("accuracy (%)", [r.accuracy for r in results], "percent"),
-        Column("accuracy interval", [r.accuracy_interval for r in results], "percent"),
+        Column("accuracy interval", [r.reported_accuracy_interval for r in results], "percent"),
         Column("invalid trials", [r.invalid for r in results] * any(r.invalid for r in results), "count"),
         Column("flips (%)", [r.flip_share for r in results], "percent"),
         Column("warnings", [row.flags for row in rows]),
@@ -86,14 +87,15 @@ def kappa_table(rows: Sequence[Row], kappas: np.ndarray) -> Table:
 
 def people_table(rows: Sequence[Row], people: Row) -> Table:
     """Each row's error consistency with one group of people, and that within the group."""
-    pairs = [(row.label, error_consistency(row.counted, people.counted)) for row in rows if row is not people]
-    if among := people.result.among_people:
+    trials = dict(zip(rows, comparable_trials(rows), strict=True))
+    pairs = [(row.label, error_consistency(trials[row], trials[people])) for row in rows if row is not people]
+    if among := consistency_among(trials[people]):
         pairs.append((f"{people.name}, with each other", among))
     return Table.of(
         Column("observer", [name for name, _ in pairs]),
         Column("shared stimuli", [found.n for _, found in pairs], "count"),
         Column("error consistency", [found.kappa for _, found in pairs], "kappa"),
-        Column("95% interval", [found.interval for _, found in pairs], "kappa"),
+        Column("95% interval", [found.reported_interval for _, found in pairs], "kappa"),
     )
 
 

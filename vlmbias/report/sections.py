@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 from matplotlib.figure import Figure
 
+from vlmbias.analysis.notes import interval_note, published_order_note
 from vlmbias.report import answer_figures, bias_figures, result_tables, steering_front
 from vlmbias.report.confusion import confusion_figure
 from vlmbias.report.exhibits import Exhibit, Section, merged_warnings
@@ -15,7 +16,7 @@ from vlmbias.report.gallery import Gallery
 from vlmbias.report.methods import methods
 from vlmbias.report.perturbation_curves import Series, sweep_figure, sweeps
 from vlmbias.report.probe_figures import probe_figures
-from vlmbias.report.rows import Chapter
+from vlmbias.report.rows import Chapter, Row
 from vlmbias.report.style import COLOURS, MOST_LABELS, looks
 from vlmbias.scoring import Published, published
 
@@ -52,6 +53,10 @@ def _published_for(chapter: Chapter) -> Published | None:
     return points if fits and chapter.is_clean else None
 
 
+def _about(points: Published, rows: Sequence[Row]) -> str:
+    return f"{published_order_note([row.result for row in rows])} {points.credit}".strip()
+
+
 def _batches(items: Sequence[T]) -> list[Sequence[T]]:
     """As many for a figure as there are colours."""
     return [items[start : start + len(COLOURS)] for start in range(0, len(items), len(COLOURS))]
@@ -65,9 +70,9 @@ def _summary(chapter: Chapter) -> Section | None:
     if len(chapter.cues) > 1:
         caption = (
             "Accuracy is the share of the n conflict stimuli answered with the label of any cue, and "
-            f"{cue} bias the share of those answers that went to {cue}. The 95% interval takes the stimuli as "
-            "independent; the source interval also allows for their shared source images."
+            f"{cue} bias the share of those answers that went to {cue}."
         )
+    caption += f" {interval_note([row.result for row in rows])}"
     if len(chances := {row.result.chance for row in rows}) == 1:
         caption += f" Chance accuracy is {100 * chances.pop():.1f}%."
     notes = list(chapter.notes)
@@ -114,7 +119,7 @@ def _standing(chapter: Chapter, points: Published | None) -> Section | None:
         return None
     caption = (
         "This report's observers, in bold, among published models, which have a mark for each task and template. "
-        f"Readouts and prompts differ, and move a bias by some points. {points.credit}"
+        f"Readouts and prompts differ, and move a bias by some points. {_about(points, rows)}"
     )
     draw = partial(bias_figures.standing_figure, rows, looks(rows), points)
     return Section("Among published models", [Exhibit("among-published", caption, draw)])
@@ -125,7 +130,7 @@ def _accuracy(chapter: Chapter, points: Published | None) -> Section | None:
     if not rows:
         return None
     caption = "Bars are 95% intervals. Near chance, a bias says little."
-    caption += f" Grey marks are published models. {points.credit}" if points else ""
+    caption += f" Grey marks are published models. {_about(points, rows)}" if points else ""
     draw = partial(bias_figures.accuracy_figure, rows, looks(chapter.plotted), points)
     return Section("Bias against accuracy", [Exhibit("bias-accuracy", caption, draw)])
 
@@ -134,9 +139,12 @@ def _consistency(chapter: Chapter) -> Section | None:
     rows = chapter.plotted
     if len(rows) < 2 or np.isnan(kappas := answer_figures.kappas(rows)).all():
         return None
+    shared = "all the stimuli that a pair shares"
+    if answer_figures.differ_in_non_conflicts(rows):
+        shared = "the conflicts that a pair shares, since not every row saw the other stimuli"
     caption = (
         "Whether two observers are right and wrong on the same stimuli, beyond what their accuracies explain: 0 is "
-        f"chance and 1 is always. Right means the {chapter.cues[0]} label, over all the stimuli that a pair shares. "
+        f"chance and 1 is always. Right means the {chapter.cues[0]} label, over {shared}. "
         "A blank cell is undefined."
     )
     people = [row for row in rows if row.is_people]
@@ -144,7 +152,9 @@ def _consistency(chapter: Chapter) -> Section | None:
     exhibits = [Exhibit("error-consistency", caption, partial(answer_figures.consistency_figure, rows, kappas))]
     for group in people[:1]:
         table = result_tables.people_table(rows, group)
-        exhibits.append(Exhibit("consistency-with-people", f"Error consistency with {group.name}.", table=table))
+        exhibits.append(
+            Exhibit("consistency-with-people", f"Error consistency with {group.name}, over {shared}.", table=table)
+        )
     table = result_tables.kappa_table(rows, kappas)
     exhibits.append(Exhibit("error-consistency", "Error consistency of every pair", table=table, folded=True))
     return Section("Error consistency", exhibits)

@@ -61,9 +61,11 @@ def front_figure(observer: str, search: Search) -> Figure:
     if search.proof and search.winner:
         shift = search.proof.shift
         x, y = percents([shift.accuracy, shift.bias[cue] if has_bias else shift.hits[cue]])
-        intervals = (shift.source_interval or shift.interval) if has_bias else shift.hits_interval
-        whisker(axes, "x", shift.accuracy_interval, y, COLOURS[1])
-        whisker(axes, "y", intervals[cue], x, COLOURS[1])
+        interval = (
+            shift.reported_interval(cue) if has_bias else (shift.hits_source_interval or shift.hits_interval)[cue]
+        )
+        whisker(axes, "x", shift.reported_accuracy_interval, y, COLOURS[1])
+        whisker(axes, "y", interval, x, COLOURS[1])
         keys["winner, held out"] = axes.plot(x, y, "D", color=COLOURS[1], zorder=4)[0]
     limit = -100 * search.settings.max_accuracy_drop
     keys["accuracy limit"] = axes.axvline(limit, color=GREY, linestyle=":", linewidth=0.9)
@@ -113,7 +115,7 @@ def held_out_table(searches: Sequence[tuple[str, Search]]) -> Table:
                     ("neutral bias (%)", pair.neutral.bias[cue], "percent"),
                     ("winner's bias (%)", pair.best.bias[cue] if tested else None, "percent"),
                     ("bias change", shift.bias[cue] if tested else None, "points"),
-                    ("95% interval", (shift.source_interval or shift.interval)[cue] if tested else None, "points"),
+                    ("95% interval", shift.reported_interval(cue) if tested else None, "points"),
                     ("accuracy change", shift.accuracy if tested else None, "points"),
                     ("p", proof.p_value if tested else None, "p"),
                 ]

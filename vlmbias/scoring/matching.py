@@ -7,6 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from vlmbias.analysis import Caveat
+from vlmbias.analysis.notes import ORDER_WORDS
 from vlmbias.errors import InputError
 from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.psychophysics import STIMULUS_SET
@@ -88,6 +89,13 @@ def match(first: Block | Shown, second: Block | Shown) -> Match:
     if set(map(spelling_key, ours.block.labels)) != set(map(spelling_key, theirs.block.labels)):
         message = "They chose from different lists of labels, so their tasks were not equally hard."
         warnings.append(Caveat(code="different_labels", message=message))
+    orders = [side.block.option_order for side in (ours, theirs)]
+    if orders[0] and orders[1] and orders.count("fixed") == 1:
+        message = (
+            f"The first's options were {ORDER_WORDS[orders[0]]}, and the second's {ORDER_WORDS[orders[1]]}, which can "
+            "move a bias by itself. Published logs have the fixed order, which --orders 1 gives."
+        )
+        warnings.append(Caveat(code="different_orders", message=message))
     aligned = replace(theirs.block, cues=cues, trials=theirs.block.trials.rename(columns=renamed))
     return Match(_under_ids(ours.block, kept), _under_ids(aligned, pairs), warnings)
 

@@ -1,0 +1,139 @@
+"""The uncertainty of a share, such as a bias or an accuracy, and of the difference between two on the same stimuli.
+
+`sources` numbers each stimulus's source images, as stimuli x cues. Without it the stimuli are taken as independent.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import betaincinv, stdtr, stdtrit  # scipy.stats takes a second to import
+
+from vlmbias.analysis.intervals import LEVEL, envelope, wilson
+from vlmbias.analysis.result import Interval
+
+_TAIL = (1 - LEVEL) / 2
+_NOTHING = 1e-15
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """The sum of `part` over the sum of `whole`, which is not 0. Each has a value from 0 to 1 for every stimulus."""
+
+    part: np.ndarray
+    whole: np.ndarray
+
+    @classmethod
+    def of_hits(cls, hits: np.ndarray, cue: int) -> "Share":
+        """A cue's bias, from hits as stimuli x cues."""
+        return cls(hits[:, cue], hits.sum(axis=1))
+
+    @classmethod
+    def of_stimuli(cls, values: np.ndarray) -> "Share":
+        """A mean over the stimuli, such as accuracy."""
+        return cls(values, np.ones(len(values)))
+
+    @cached_property
+    def value(self) -> float:
+        return min(float(self.part.sum() / self.whole.sum()), 1.0)
+
+    @cached_property
+    def pulls(self) -> np.ndarray:
+        """How far each stimulus moves the share, to first order. They add up to 0."""
+        return np.asarray((self.part - self.value * self.whole) / self.whole.sum())
+
+    @cached_property
+    def is_count(self) -> bool:
+        """Whether every stimulus counts wholly or not at all, as it does with one answer to each."""
+        return not ((self.part % 1).any() or (self.whole % 1).any())
+
+    @cached_property
+    def size(self) -> float:
+        """The number of independent answers that would be as precise as these stimuli."""
+        stimuli, variance = np.count_nonzero(self.whole), float(self.pulls @ self.pulls)
+        if self.is_count or variance < _NOTHING:  # stimuli that are all alike don't show what their repeats add
+            return float(self.whole.sum() ** 2 / (self.whole @ self.whole))
+        return self.value * (1 - self.value) / variance * (stimuli - 1) / stimuli
+
+    def interval(self, sources: np.ndarray | None = None, level: float = LEVEL) -> Interval:
+        """Wilson's for a count of independent stimuli, and otherwise Korn and Graubard's (1998)."""
+        if self.is_count:
+            plain = wilson(self.part.sum(), self.size, level)
+        else:
+            plain = _korn_graubard(self.value, self.size, max(np.count_nonzero(self.whole) - 1, 1), level)
+        assert plain is not None
+        extra, freedom = between_sources(self.pulls, sources)
+        if np.isinf(freedom):
+            return plain
+        size = 1 / (1 / self.size + extra / max(self.value * (1 - self.value), _NOTHING))
+        return envelope(plain, _korn_graubard(self.value, size, freedom, level)) or plain
+
+
+def between_sources(pulls: np.ndarray, sources: np.ndarray | None) -> tuple[float, float]:
+    """The variance that shared source images add to the sum of `pulls`, and the degrees of freedom that they leave.
+
+    This is the multi-way cluster-robust variance of Cameron, Gelbach and Miller (2011), except that no cue's sources
+    may lower it. The cue with the fewest sources sets the degrees of freedom.
+    """
+    extra, freedom = 0.0, np.inf
+    alone = float(pulls @ pulls) * len(pulls) / max(len(pulls) - 1, 1)
+    for codes in () if sources is None else sources.T:
+        if 1 < (count := len(np.unique(codes))) < len(codes):
+            extra += max(float((np.bincount(codes, pulls) ** 2).sum()) * count / (count - 1) - alone, 0.0)
+            freedom = min(freedom, count - 1)
+    return extra, freedom
+
+
+def difference_interval(first: Share, second: Share, sources: np.ndarray | None = None) -> Interval:
+    """For second minus first: Newcombe's (1998) combination of their own intervals, widened for shared sources."""
+    (low_1, high_1), (low_2, high_2) = first.interval(), second.interval()
+    # As if one more stimulus had moved each way: that few or none did is no proof that none would.
+    correlation = _correlation(first, second, less=1 / (first.whole.sum() * second.whole.sum()))
+    extra, freedom = between_sources(second.pulls - first.pulls, sources)
+    z, t = _quantile(np.inf), _quantile(freedom)
+
+    def reach(one: float, other: float) -> float:
+        return t * max((one**2 + other**2 - 2 * correlation * one * other) / z**2 + extra, 0.0) ** 0.5
+
+    down, up = reach(second.value - low_2, high_1 - first.value), reach(high_2 - second.value, first.value - low_1)
+    return max(second.value - first.value - down, -1.0), min(second.value - first.value + up, 1.0)
+
+
+def score_test(first: Share, second: Share, sources: np.ndarray | None = None) -> float:
+    """The two-sided p-value for equal shares.
+
+    The variance is that at the pooled share. A side with few hits, all for one cue, would show none of its own.
+    """
+    change = second.value - first.value
+    if abs(change) < 1e-12:
+        return 1.0
+    pooled = (first.value * first.size + second.value * second.size) / (first.size + second.size)
+    shared = 2 * _correlation(first, second) / (first.size * second.size) ** 0.5
+    extra, freedom = between_sources(second.pulls - first.pulls, sources)
+    variance = pooled * (1 - pooled) * (1 / first.size + 1 / second.size - shared) + extra
+    p_value = 2 * stdtr(freedom, -abs(change) / max(variance, _NOTHING) ** 0.5)
+    # However alike they are, so few sources can all lean one way by chance.
+    return float(max(p_value, 0.5**freedom))
+
+
+def _correlation(first: Share, second: Share, less: float = 0.0) -> float:
+    """That of the two estimates. `less` is taken off a positive covariance."""
+    scale = float((first.pulls @ first.pulls) * (second.pulls @ second.pulls)) ** 0.5
+    covariance = float(first.pulls @ second.pulls)
+    return max(covariance - less, min(covariance, 0.0)) / scale if scale > _NOTHING else 0.0
+
+
+def _korn_graubard(share: float, size: float, freedom: float, level: float) -> Interval:
+    """Clopper and Pearson's interval at an effective size, which is cut further for few degrees of freedom."""
+    tail = (1 - level) / 2
+    size *= (_quantile(np.inf, tail) / _quantile(freedom, tail)) ** 2
+    wins, losses = share * size, (1 - share) * size
+    return (
+        float(betaincinv(wins, losses + 1, tail)) if wins > 1e-9 else 0.0,
+        float(betaincinv(wins + 1, losses, 1 - tail)) if losses > 1e-9 else 1.0,
+    )
+
+
+def _quantile(freedom: float, tail: float = _TAIL) -> float:
+    """Student's t, which is the normal distribution's z with infinite degrees of freedom."""
+    return float(stdtrit(min(freedom, 1e9), 1 - tail))
