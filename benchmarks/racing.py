@@ -35,6 +35,7 @@ def main() -> None:
     parser.add_argument("--toward", help="by default the last cue")
     parser.add_argument("--readout")
     parser.add_argument("--limit", type=int, help="as for steer: the search half has half as many")
+    parser.add_argument("--split", choices=["sources", "strict"], help="as for steer")
     parser.add_argument("--budget", type=int, default=64)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cpu-time", action="store_true", help="count CPU seconds, for a machine that is busy")
@@ -44,7 +45,7 @@ def main() -> None:
         parser.error(f"{args.keep} exists, and trials that are there would spoil the timing")
     stimuli = load_stimuli(args.stimuli)
     toward = args.toward or stimuli.cues[-1]
-    split = split_stimuli(stimuli, limit=args.limit, seed=args.seed)
+    split = split_stimuli(stimuli, args.split, args.limit, args.seed)
     size, goal = len(split.search), Goal(stimuli.cues.index(toward), max_drop=0.03)
     clock = time.process_time if args.cpu_time else time.perf_counter
 

@@ -16,6 +16,7 @@ from vlmbias.cli.output import (
     print_wrapped,
     say,
 )
+from vlmbias.cli.results import print_method_notes
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ def steer(
     limit: int | None = None,
     max_accuracy_drop: float = 3.0,
     calibrate: bool = False,
-    split: Literal["sources", "strict"] = "sources",
+    split: Literal["sources", "strict"] | None = None,
+    orders: int | None = None,
     phrases: Path | None = None,
     llm: str | None = None,
     llm_base_url: str | None = None,
@@ -72,7 +74,10 @@ def steer(
     calibrate
         Search on calibrated answers, and report them. Guidance always does.
     split
-        sources keeps the first cue's source images apart. strict keeps every cue's apart, and drops stimuli for it.
+        strict keeps every cue's source images apart, and drops stimuli for it. It is the default where the sources
+        allow it. sources keeps only the first cue's apart.
+    orders
+        letter, text: rotations of the options for every stimulus, as in measure.
     phrases
         evolve: a TOML file of your own phrases, added to the shipped ones.
     llm
@@ -105,6 +110,7 @@ def steer(
         max_accuracy_drop=max_accuracy_drop,
         calibrate=calibrate,
         split=split,
+        orders=orders,
         phrases=phrases,
         llm=llm,
         llm_base_url=llm_base_url,
@@ -173,11 +179,12 @@ def _print_test(outcome: "Steering") -> None:
     ]
     say()
     say(f"{outcome.neutral.model}, {search.settings.readout} readout, {scoring}", style="bold")
-    rows = []
-    for name, r in named:
-        intervals = r.interval[cue], r.source_interval[cue] if r.source_interval else None
-        rows.append([name, r.n, percent(r.accuracy), percent(r.bias[cue]), *map(percent_range, intervals)])
-    print_fitted(["", "n", "accuracy", f"{cue} bias", "95% interval", "source interval"], rows)
+    rows = [
+        [name, r.n, percent(r.accuracy), percent(r.bias[cue]), percent_range(r.reported_interval(cue))]
+        for name, r in named
+    ]
+    print_fitted(["", "n", "accuracy", f"{cue} bias", "95% interval"], rows)
+    print_method_notes([result for _, result in named])
     if search.halves.dropped:
         say(f"The strict split dropped {search.halves.dropped} stimuli.", style="dim")
     print_warnings([(name, r.warnings) for name, r in named[: 2 if search.winner else 1]])
@@ -197,7 +204,7 @@ def _print_verdict(outcome: "Steering") -> None:
     if search.winner is None:
         print_wrapped(_why_no_winner(search))
     else:
-        interval = (shift.source_interval or shift.interval)[cue]
+        interval = shift.reported_interval(cue)
         bias = f"{cue} bias {points(shift.bias[cue])} ({points_range(interval)}), " * (shift.bias[cue] is not None)
         print_wrapped(f"Winner: {search.winner}")
         print_wrapped(

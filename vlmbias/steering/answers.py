@@ -6,42 +6,57 @@ from functools import cached_property
 
 import numpy as np
 
+from vlmbias.analysis.calibration import FLOOR, preferences
 from vlmbias.analysis.hits import cue_codes, label_codes
 from vlmbias.prompts import Wording
 from vlmbias.trials import Block
 
-_FLOOR = float(np.log(np.finfo(np.float32).smallest_subnormal))  # as in analysis.calibration
 _SMOOTHING = 0.25  # in standard deviations of a prompt's scores
 
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """A row for each stimulus. Labels are places in the set's list."""
+    """A row for each trial, those of one stimulus together. Labels are places in the set's list."""
 
     truth: np.ndarray
-    """Stimuli x cues."""
+    """Trials x cues."""
     chosen: np.ndarray
     """-1 is an invalid answer."""
     scores: np.ndarray | None = None
-    """Log-probabilities, stimuli x labels, where the readout gives them. NaN is unknown."""
+    """Log-probabilities, trials x labels, where the readout gives them. NaN is unknown."""
+    orders: np.ndarray | None = None
+    """The places by which the options were rotated, if they were."""
+    per_stimulus: int = 1
 
     @classmethod
     def of(cls, block: Block, ids: Sequence[str]) -> "Answers":
-        """The block's trials, one for each stimulus, in this order."""
+        """The block's trials, in this order of stimuli."""
         block = replace(block, trials=block.trials.set_index("id").loc[list(ids)].reset_index())
         scores = block.logp
         if scores is not None:
-            scores = None if np.isnan(scores).all() else np.where(np.isneginf(scores), _FLOOR, scores)
-        return cls(cue_codes(block), label_codes(block, "pred_label"), scores)
+            scores = None if np.isnan(scores).all() else np.where(np.isneginf(scores), FLOOR, scores)
+        orders = block.trials["order"].to_numpy(dtype=int)
+        return cls(cue_codes(block), label_codes(block, "pred_label"), scores, orders, len(orders) // len(ids))
+
+    @property
+    def n(self) -> int:
+        """The number of stimuli."""
+        return len(self.chosen) // self.per_stimulus
 
     def first(self, count: int) -> "Answers":
-        return Answers(self.truth[:count], self.chosen[:count], None if self.scores is None else self.scores[:count])
+        """Those to the first so many stimuli."""
+        rows = slice(count * self.per_stimulus)
+        scores, orders = (None if each is None else each[rows] for each in (self.scores, self.orders))
+        return Answers(self.truth[rows], self.chosen[rows], scores, orders, self.per_stimulus)
 
     def hits(self, *, calibrate: bool = False, smooth: bool = False) -> np.ndarray:
         """Stimuli x cues. `smooth` shares a near tie between its labels, which steadies a small sample's figures."""
+        return np.asarray(self._trial_hits(calibrate, smooth).reshape(self.n, self.per_stimulus, -1).mean(axis=1))
+
+    def _trial_hits(self, calibrate: bool, smooth: bool) -> np.ndarray:
         if self.scores is None or not (calibrate or smooth) or not self._valid.any():
             return (self.truth == self.chosen[:, None]).astype(float)
-        scores = self._bounded - self._bounded.mean(axis=0) * calibrate
+        scores = self._calibrated if calibrate else self._bounded
         scores = np.where(np.isnan(self.scores[self._valid]), -np.inf, scores)
         truth, hits = self.truth[self._valid], np.zeros(self.truth.shape)
         if smooth:
@@ -64,10 +79,15 @@ class Answers:
         return np.where(np.isnan(scores), np.fmin.reduce(scores, axis=1, keepdims=True), scores)
 
     @cached_property
+    def _calibrated(self) -> np.ndarray:
+        orders = np.zeros(len(self._bounded), dtype=int) if self.orders is None else self.orders[self._valid]
+        is_balanced = self.per_stimulus == 1 and bool(orders.any())
+        return np.asarray(self._bounded - preferences(self._bounded, orders, is_balanced=is_balanced))
+
+    @cached_property
     def _spread(self) -> float:
         """How much the scores vary with the image. A prompt that only flattens them must not seem to differ."""
-        centred = self._bounded - self._bounded.mean(axis=0)
-        return max(float((centred - centred.mean(axis=1, keepdims=True)).std()), 1e-9)
+        return max(float((self._calibrated - self._calibrated.mean(axis=1, keepdims=True)).std()), 1e-9)
 
 
 Ask = Callable[[Sequence[Wording], int], list[Answers]]

@@ -29,7 +29,7 @@ class Goal:
         """
         if neutral.scores is None or candidate.scores is None:
             before, after = neutral.hits(), candidate.hits()
-            favoured = candidate.truth[:, [self.cue]] == _new_favourite(neutral, candidate)
+            favoured = candidate.truth[:: candidate.per_stimulus, [self.cue]] == _new_favourite(neutral, candidate)
             return [(before, after), (before, np.where(favoured, before, after))]
         return [
             (neutral.hits(calibrate=calibrate, smooth=smooth), candidate.hits(calibrate=calibrate, smooth=smooth))
@@ -42,7 +42,7 @@ class Goal:
         old, new = (float(h[self.cue] / h.sum()) if len(h) > 1 and h.sum() else None for h in (before, after))
         gain, change = min(map(self._gain, views)), float(after.sum() - before.sum())
         return Standing(
-            n=len(candidate.chosen),
+            n=candidate.n,
             bias=new,
             hits=float(after[self.cue]),
             accuracy=float(after.sum()),

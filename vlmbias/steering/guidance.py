@@ -47,7 +47,7 @@ def turn_dial(goal: Goal, neutral: Answers, toward: Answers, away: Answers) -> l
     dial = []
     for strength in STRENGTHS:
         scores = _mix(base, plus, minus, strength)
-        standing = goal.standing(neutral, Answers(neutral.truth, _likeliest(scores), scores))
+        standing = goal.standing(neutral, replace(neutral, chosen=_likeliest(scores), scores=scores))
         dial.append(DialPoint(strength=strength, **vars(standing)))
     return dial
 

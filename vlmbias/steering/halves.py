@@ -24,11 +24,13 @@ class Half:
 
     experiment: Experiment
     stimuli: Sequence[Stimulus]
+    orders: int | None = None
 
     def blocks(self, wordings: Sequence[Wording], count: int | None = None) -> list[Block]:
         """Each wording's trials on the first `count` stimuli, or on all."""
         readout, neutral = self.experiment.readout.name, form_of(self.experiment).neutral
-        conditions = [Condition(Prompt(NEUTRAL if w == neutral else candidate_text(w), {readout: w})) for w in wordings]
+        prompts = (Prompt(NEUTRAL if w == neutral else candidate_text(w), {readout: w}) for w in wordings)
+        conditions = [Condition(prompt, orders=self.orders) for prompt in prompts]
         blocks = self.experiment.run(conditions, self.stimuli[:count])
         # Candidates must be compared on the same stimuli, and a replay must see what the first run saw.
         if missing := sum(block.missing for block in blocks):

@@ -61,7 +61,7 @@ class Race:
 
     def neutral(self, count: int) -> Standing:
         """Neutral's own figures on the first so many stimuli."""
-        if self._neutral_answers is None or len(self._neutral_answers.chosen) < count:
+        if self._neutral_answers is None or self._neutral_answers.n < count:
             (self._neutral_answers,) = self._ask([self._neutral], count)
         answers = self._neutral_answers.first(count)
         return self.goal.standing(answers, answers)
@@ -106,8 +106,9 @@ class Race:
 
     @property
     def trials(self) -> int:
-        neutral = 0 if self._neutral_answers is None else len(self._neutral_answers.chosen)
-        return neutral + sum(entry.standing.n for entry in self._entries.values())
+        if (neutral := self._neutral_answers) is None:
+            return 0
+        return (neutral.n + sum(entry.standing.n for entry in self._entries.values())) * neutral.per_stimulus
 
     def _promote(self, field: list[_Entry], places: int, stage: int) -> None:
         ranked = sorted(field, key=lambda entry: -entry.promise)
@@ -122,7 +123,7 @@ class Race:
             return
         log.info("  %d on %d stimuli", len(wordings), count)
         neutral, *answers = self._ask([self._neutral, *wordings], count)
-        if self._neutral_answers is None or len(self._neutral_answers.chosen) < count:
+        if self._neutral_answers is None or self._neutral_answers.n < count:
             self._neutral_answers = neutral
         for wording, own in zip(wordings, answers, strict=True):
             began = self._entries[wording].round if wording in self._entries else self.rounds

@@ -14,7 +14,7 @@ from vlmbias.files import user_path, write_whole
 from vlmbias.prompts import Wording
 
 FILE = "steering.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Method = Literal["evolve", "llm", "guidance"]
 SplitKind = Literal["sources", "strict"]
@@ -35,6 +35,8 @@ class Settings(Figures):
     llm: str | None = None
     away: str | None = None
     target: float | None = None
+    orders: int | Literal["balanced"] = 1
+    """The rotations of the options that each stimulus is shown in. `balanced` is one, which varies over the set."""
 
 
 class Halves(Figures):
@@ -102,10 +104,10 @@ class Proof(Figures):
 
     verdict: Verdict
     p_value: float
-    """It allows for shared source images, and is the weakest of the tests that the claim rests on."""
+    """The weakest of the tests that the claim rests on. It allows for shared source images, and for earlier looks."""
     held_out: Pair
     shift: Shift
-    """On the held-out half. Its own p-values take the stimuli as independent."""
+    """On the held-out half. Its own p-values know nothing of earlier looks."""
     search_half: Pair
     """The winner was chosen on these stimuli, so they flatter it."""
     other_scoring: Pair | None
@@ -176,13 +178,21 @@ def save_search(folder: Path, search: Search, *, looking: bool = False) -> Searc
         look = earlier.look if earlier else None
         if looking and look is None:
             ids = set(search.halves.held_out)
-            look = 1 + sum(held.look is not None and not ids.isdisjoint(held.halves.held_out) for held in others)
+            tested = [held for held in others if held.look is not None and not ids.isdisjoint(held.halves.held_out)]
+            # The same winner, found by another search, is the same test and no further try.
+            looks = {_test_of(held): held.look for held in reversed(tested)}
+            look = looks.get(_test_of(search), 1 + len(looks))
         search = search.model_copy(update={"name": name, "look": look})
         if search.proof is not None or earlier is None or earlier.proof is None:
             searches[search.key] = search
             record = SteeringRecord(searches=tuple(searches.values()))
             write_whole(folder / FILE, record.model_dump_json(indent=1) + "\n")
     return search
+
+
+def _test_of(search: Search) -> tuple[object, ...]:
+    prompts = search.guidance and (search.guidance.toward, search.guidance.away)
+    return search.trials_key, search.settings.toward, search.settings.calibrated, search.winner, prompts
 
 
 def _free_name(wanted: str, taken: set[str]) -> str:

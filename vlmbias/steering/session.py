@@ -5,19 +5,32 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from vlmbias.analysis import Caveat, calibrated, paired_shift, summarise
+from vlmbias.analysis.guessing import has_bias
 from vlmbias.errors import InputError
 from vlmbias.experiment import Experiment
-from vlmbias.files import content_key, write_whole
+from vlmbias.files import write_whole
 from vlmbias.prompts import Prompt, Wording
 from vlmbias.steering.goal import Goal
 from vlmbias.steering.guidance import choose_strength, guided, turn_dial
 from vlmbias.steering.halves import Half, form_of
-from vlmbias.steering.proof import FEWEST_SOURCES, judge
+from vlmbias.steering.keys import search_key, trials_key
+from vlmbias.steering.phrases import Phrases
+from vlmbias.steering.proof import judge, look_factor
 from vlmbias.steering.racing import Race
-from vlmbias.steering.record import Guidance, Pair, Proof, Search, Settings, read_searches, save_search
+from vlmbias.steering.record import (
+    Candidate,
+    Guidance,
+    Pair,
+    Proof,
+    Search,
+    Settings,
+    Standing,
+    read_searches,
+    save_search,
+)
 from vlmbias.steering.result import Steering
 from vlmbias.steering.search import Proposer, run_search
-from vlmbias.steering.split import Split, source_numbers
+from vlmbias.steering.split import FEWEST_SOURCES, Split, source_numbers
 from vlmbias.steering.winners import portable, prompt_file_text
 from vlmbias.stimuli import known_card, known_names
 from vlmbias.trials import Block
@@ -28,18 +41,21 @@ _NEAR_TARGET = 0.02
 
 
 class Session:
-    def __init__(self, experiment: Experiment, split: Split) -> None:
+    def __init__(self, experiment: Experiment, split: Split, settings: Settings) -> None:
+        """Of the `settings`, it takes those that all of a call's searches share."""
         self.experiment = experiment
         self.split = split
         self.form = form_of(experiment)
         self.folder = experiment.folder.path
-        self._search_half = Half(experiment, split.search)
-        readout = experiment.readout
-        self._trials_key = content_key(readout.name, vars(readout.options), experiment.seed, vars(split.record))[:16]
+        orders = None if settings.orders == "balanced" else settings.orders
+        self._search_half = Half(experiment, split.search, orders)
+        self._held_out = Half(experiment, split.held_out, orders)
+        self._trials_per_stimulus = orders or 1
+        self._trials_key = trials_key(settings, experiment.readout.options, split.record)
 
-    def key(self, settings: Settings, *more: object) -> str:
+    def key(self, settings: Settings, *more: Phrases | str | None) -> str:
         """`more` is whatever else decides a search's course."""
-        return content_key(self._trials_key, settings.model_dump(), *more)[:16]
+        return search_key(self._trials_key, settings, *more)
 
     def search(self, settings: Settings, proposer: Proposer, key: str, conversation_file: str | None = None) -> Search:
         """Race the proposer's candidates on the search half."""
@@ -50,14 +66,15 @@ class Session:
         race = Race(self._search_half.ask, size, self.form.neutral, self._goal(settings))
         run_search(proposer, race, settings.budget)
         winner = race.winner
+        neutral, candidates = self._without_guessers_biases(race.neutral(size), race.ranking, settings.calibrated)
         search = Search(
             name=f"toward-{settings.toward}",
             key=key,
             trials_key=self._trials_key,
             settings=settings,
             halves=self.split.record,
-            neutral=race.neutral(size),
-            candidates=tuple(race.ranking),
+            neutral=neutral,
+            candidates=candidates,
             front=tuple(race.front),
             winner=winner.name if winner else None,
             trials_used=race.trials,
@@ -99,6 +116,7 @@ class Session:
         if settings.target is not None and (point.bias is None or abs(point.bias - settings.target) > _NEAR_TARGET):
             message = f"No strength brings the search half's bias to {settings.target:.1%}, so the nearest was taken."
             warnings.append(Caveat(code="target_missed", message=message))
+        shown = sum(c.n for s in (toward, away) for c in s.candidates) + len(self.split.search)
         search = Search(
             name=f"guidance-toward-{settings.toward}",
             key=self.key(settings, toward.key, away.key),
@@ -119,7 +137,7 @@ class Session:
                 strength=point.strength,
                 dial=tuple(dial),
             ),
-            trials_used=sum(c.n for s in (toward, away) for c in s.candidates) + len(self.split.search),
+            trials_used=shown * self._trials_per_stimulus,
             warnings=tuple(warnings),
         )
         if point.strength < 0:  # a target below neutral's bias
@@ -144,18 +162,20 @@ class Session:
         """The one place where the held-out half is shown. `combine` makes the winner's trials from those asked."""
         search = save_search(self.folder, search, looking=bool(wordings))
         log.info("Held-out half: neutral%s on %d stimuli", " and the winner" * bool(wordings), len(self.split.held_out))
-        held_out, asked = Half(self.experiment, self.split.held_out), [self.form.neutral, *wordings]
+        held_out, asked = self._held_out, [self.form.neutral, *wordings]
         (neutral, best), seen = ((b[0], combine(b)) for b in (held_out.blocks(asked), self._search_half.blocks(asked)))
         cues = self.experiment.stimuli.cues
         answers = held_out.answers(neutral), held_out.answers(best)
-        verdict, p_value = judge(goal, *answers, source_numbers(held_out.stimuli, cues))
+        verdict, p_value = judge(goal, *answers, source_numbers(held_out.stimuli, cues), search.look or 1)
         counted = [calibrated(block) if goal.calibrate else block for block in (neutral, best)]
+        if not all(map(has_bias, counted if len(cues) > 1 else counted[1:])):
+            verdict, p_value = "not_found", 1.0
         has_other = search.guidance is None and all(each.scores is not None for each in answers)
         proof = Proof(
             verdict=verdict,
             p_value=p_value,
             held_out=_pair(neutral, best, calibrate=goal.calibrate),
-            shift=paired_shift(*counted, cue=search.settings.toward, sources=True),
+            shift=paired_shift(*counted, cue=search.settings.toward),
             search_half=_pair(*seen, calibrate=goal.calibrate),
             other_scoring=_pair(neutral, best, calibrate=not goal.calibrate) if has_other else None,
         )
@@ -165,12 +185,28 @@ class Session:
         update = {
             "proof": proof,
             "prompt_file": file,
-            "trials_used": search.trials_used + len(asked) * len(held_out.stimuli),
+            "trials_used": search.trials_used + len(asked) * len(neutral.trials),
             "warnings": (*search.warnings, *_look_caveats(search.look)),
         }
         search = save_search(self.folder, search.model_copy(update=update))
         blocks = tuple(counted if wordings else counted[:1])
         return Steering(search, proof, tuple(prompts), self.folder, candidates, self.experiment.computed, blocks)
+
+    def _without_guessers_biases(
+        self, neutral: Standing, candidates: Sequence[Candidate], calibrate: bool
+    ) -> tuple[Standing, tuple[Candidate, ...]]:
+        """As in any result, a prompt under which the model guesses, or gives one answer, has no bias."""
+        blocks = {self.form.neutral: self._search_half.blocks([self.form.neutral])[0]}
+        for n in {candidate.n for candidate in candidates}:
+            wordings = [candidate.wording for candidate in candidates if candidate.n == n]
+            blocks.update(zip(wordings, self._search_half.blocks(wordings, n), strict=True))
+        lacking = {w for w, block in blocks.items() if not has_bias(calibrated(block) if calibrate else block)}
+        no_shift = {"bias_shift": None} if self.form.neutral in lacking else {}
+        no_bias = {"bias": None, "bias_shift": None}
+        return neutral.model_copy(update=no_shift and no_bias), tuple(
+            candidate.model_copy(update=no_bias if candidate.wording in lacking else no_shift)
+            for candidate in candidates
+        )
 
     def _goal(self, settings: Settings) -> Goal:
         cue = self.experiment.stimuli.cues.index(settings.toward)
@@ -185,6 +221,13 @@ class Session:
                     message=f"The held-out half has {count} source images of {name}, and a test needs "
                     f"{FEWEST_SOURCES}. No prompt can pass it, however far the bias moves. Add source images.",
                 )
+        if shared := [name for name in stimuli.cues if self.split.has_on_both_sides(name)]:
+            yield Caveat(
+                code="shared_sources",
+                message=f"The source images of {' and '.join(shared)} are on both sides of the split, so the verdict "
+                "holds only for those images. A strict split keeps them apart, and is the default where it leaves "
+                f"{FEWEST_SOURCES} held-out sources of every cue.",
+            )
         # Images with one cue, and drawn ones, are made from no other images.
         if len(stimuli.cues) == 1 or (stimuli.name in known_names() and known_card(stimuli.name).generator):
             return
@@ -217,6 +260,5 @@ def _look_caveats(look: int | None) -> Iterator[Caveat]:
         yield Caveat(
             code="held_out_seen",
             message=f"The held-out half has been seen before: this is winner number {look} to be tested on it in this "
-            f"folder. The figures hold if you report every test. If you pick the best, multiply its p-value by the "
-            "number of winners tested.",
+            f"folder. Its p-value has been multiplied by {look_factor(look)}, and the verdict allows for that.",
         )

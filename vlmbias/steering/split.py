@@ -12,8 +12,13 @@ from vlmbias.steering.record import Halves, SplitKind
 from vlmbias.stimuli import Stimulus, StimulusSet
 
 SMALLEST_HALF = 2  # calibration needs two stimuli
+FEWEST_SOURCES = 6
+"""For a test. Fewer all lean one way by chance more than one time in twenty."""
 
 Source = tuple[str, str]
+Sides = dict[Source, int]
+"""0 for a source to search on, and 1 for one that is held out."""
+TwoHalves = list[tuple[Stimulus, ...]]
 
 
 @dataclass(frozen=True)
@@ -29,22 +34,41 @@ class Split:
         search, held_out = (tuple(stimulus.id for stimulus in half) for half in (self.search, self.held_out))
         return Halves(kind=self.kind, search=search, held_out=held_out, dropped=self.dropped)
 
+    def has_on_both_sides(self, cue: str) -> bool:
+        """Whether a source image of this cue is both searched on and held out."""
+        return not {_source(s, cue) for s in self.search}.isdisjoint(_source(s, cue) for s in self.held_out)
 
-def split_stimuli(stimuli: StimulusSet, kind: SplitKind = "sources", limit: int | None = None, seed: int = 0) -> Split:
+
+def split_stimuli(
+    stimuli: StimulusSet,
+    kind: SplitKind | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    earlier: Sequence[Halves] = (),
+) -> Split:
     """Split the conflicts by source image, then sample half of `limit` from each side.
 
-    The sides depend on neither the seed nor the limit, so that what one search held out, the next holds out too.
+    With no `kind` it is strict, if that matters and leaves enough sources for a test. The sides depend on neither the
+    seed nor the limit, so that what one search held out, the next holds out too. `earlier` are the folder's splits.
     """
     conflicts = [stimulus for stimulus in stimuli.stimuli if stimulus.is_conflict]
-    side = _sides(conflicts, stimuli.cues)
-    cues = stimuli.cues if kind == "strict" else stimuli.cues[:1]
-    for cue in cues if kind == "strict" else ():
+    for cue in stimuli.cues if kind == "strict" else ():
         if not all(stimulus.sources.get(cue) for stimulus in conflicts):
             raise InputError(
                 f"--split strict needs every stimulus's source images, and {stimuli.name} lacks some for {cue}. "
                 f"Add a {cue}_source column, or leave --split out."
             )
-    halves = [tuple(s for s in conflicts if all(side[_source(s, cue)] == i for cue in cues)) for i in (0, 1)]
+    side, shared = _sides(conflicts, stimuli.cues), _cues_with_shared_sources(conflicts, stimuli.cues)
+    halves = _halves(conflicts, side, stimuli.cues[:1])
+    if kind == "strict" or (kind is None and set(shared) - {stimuli.cues[0]}):
+        cues = shared or stimuli.cues[:1]
+        strict = _halves(conflicts, _keeping_more(side, conflicts, cues), cues)
+        # A strict split of format 1 had the sides as they were dealt, and its folder keeps them.
+        dealt = _halves(conflicts, side, stimuli.cues)
+        if any(old.kind == "strict" and _lies_in(old, dealt) and not _lies_in(old, strict) for old in earlier):
+            strict = dealt
+        if kind or _allows_test(strict, stimuli.cues):
+            kind, halves = "strict", strict
     if min(map(len, halves)) < SMALLEST_HALF:
         raise InputError(
             f"Split by source image, the conflict stimuli of {stimuli.name} make halves of {len(halves[0])} and "
@@ -52,7 +76,7 @@ def split_stimuli(stimuli: StimulusSet, kind: SplitKind = "sources", limit: int 
         )
     sizes = [len(conflicts)] * 2 if limit is None else [limit // 2, limit - limit // 2]
     search, held_out = (replace(stimuli, stimuli=half).sample(n, seed) for half, n in zip(halves, sizes, strict=True))
-    return Split(kind, search, held_out, dropped=len(conflicts) - sum(map(len, halves)))
+    return Split(kind or "sources", search, held_out, dropped=len(conflicts) - sum(map(len, halves)))
 
 
 def source_numbers(stimuli: Sequence[Stimulus], cues: Sequence[str]) -> np.ndarray:
@@ -67,13 +91,31 @@ def _source(stimulus: Stimulus, cue: str) -> Source:
     return stimulus.labels[cue], stimulus.sources.get(cue) or stimulus.digest
 
 
-def _sides(stimuli: Sequence[Stimulus], cues: Sequence[str]) -> dict[Source, int]:
-    """0 or 1 for each source, evenly within each label of each cue.
+def _cues_with_shared_sources(stimuli: Sequence[Stimulus], cues: Sequence[str]) -> list[str]:
+    uses = Counter(_source(stimulus, cue) for stimulus in stimuli for cue in cues)
+    return [cue for cue in cues if any(s.sources.get(cue) and uses[_source(s, cue)] > 1 for s in stimuli)]
+
+
+def _halves(stimuli: Sequence[Stimulus], side: Sides, cues: Sequence[str]) -> TwoHalves:
+    return [tuple(s for s in stimuli if all(side[_source(s, cue)] == half for cue in cues)) for half in (0, 1)]
+
+
+def _lies_in(old: Halves, halves: TwoHalves) -> bool:
+    return all(set(ids) <= {s.id for s in half} for ids, half in zip((old.search, old.held_out), halves, strict=True))
+
+
+def _allows_test(halves: TwoHalves, cues: Sequence[str]) -> bool:
+    counts = (len({_source(stimulus, cue) for stimulus in halves[1]}) for cue in cues)
+    return len(halves[0]) >= SMALLEST_HALF and min(counts) >= FEWEST_SOURCES
+
+
+def _sides(stimuli: Sequence[Stimulus], cues: Sequence[str]) -> Sides:
+    """Deal the sources out evenly within each label of each cue.
 
     One photo may be the source of different cues in different stimuli, so a name keeps its side across the cues.
     The cue with the fewest sources has the least room to even things out, and goes first.
     """
-    side: dict[Source, int] = {}
+    side: Sides = {}
     for sources in sorted(({_source(stimulus, cue) for stimulus in stimuli} for cue in cues), key=len):
         counts: dict[str, Counter[int]] = defaultdict(Counter)
         total: Counter[int] = Counter()
@@ -82,4 +124,35 @@ def _sides(stimuli: Sequence[Stimulus], cues: Sequence[str]) -> dict[Source, int
             chosen = side.setdefault(source, int((own[1], total[1]) < (own[0], total[0])))
             own[chosen] += 1
             total[chosen] += 1
+    return side
+
+
+def _keeping_more(dealt: Sides, stimuli: Sequence[Stimulus], cues: Sequence[str]) -> Sides:
+    """Let sources of one label change places, for as long as that leaves more stimuli with all theirs on one side.
+
+    It sees no answer, so it cannot favour a prompt. Each side keeps its number of sources of every label and cue.
+    """
+    side, made_from, roles = dict(dealt), defaultdict(list), defaultdict(set)
+    for stimulus in stimuli:
+        sources = [_source(stimulus, cue) for cue in cues]
+        for cue, source in zip(cues, sources, strict=True):
+            made_from[source].append(sources)
+            roles[source].add(cue)
+    peers = defaultdict(list)
+    for source in sorted(made_from):
+        peers[source[0], frozenset(roles[source])].append(source)
+
+    def gain(source: Source) -> int:
+        others = ({side[other] for other in sources if other != source} for sources in made_from[source])
+        return sum((sides == {1 - side[source]}) - (sides == {side[source]}) for sides in others)
+
+    has_moved = True
+    while has_moved:
+        has_moved = False
+        for group in peers.values():
+            # No stimulus has two sources of one label, so one swap leaves the gains of the group's others as they are.
+            ranked = (sorted((s for s in group if side[s] == half), key=gain, reverse=True) for half in (0, 1))
+            for first, second in list(zip(*ranked, strict=False)):
+                if gain(first) + gain(second) > 0:
+                    side[first], side[second], has_moved = 1, 0, True
     return side

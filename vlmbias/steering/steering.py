@@ -35,7 +35,8 @@ def steer(
     limit: int | None = None,
     max_accuracy_drop: float = 3.0,
     calibrate: bool = False,
-    split: SplitKind = "sources",
+    split: SplitKind | None = None,
+    orders: int | None = None,
     phrases: str | Path | None = None,
     llm: str | ChatModel | None = None,
     llm_base_url: str | None = None,
@@ -53,6 +54,7 @@ def steer(
     in points. `llm` is a name, or a `vlmbias.observers.chat_model.ChatModel`. The same call again resumes.
     """
     _check_ranges(budget, limit, max_accuracy_drop, target)
+    at_least(1, orders=orders)
     _check_method(method, split, budget, phrases=phrases, llm=llm, llm_base_url=llm_base_url, away=away, target=target)
     if out is None:
         # Dozens of part-run candidates would bury the rows of `measure`, so a search has a folder of its own.
@@ -75,9 +77,10 @@ def steer(
             llm=llm if llm is None or isinstance(llm, str) else llm.name,
             away=_away(experiment.stimuli.cues, toward, away) if method == "guidance" else None,
             target=target,
+            orders=orders or ("balanced" if experiment.readout.lists_options else 1),
         )
-        session = Session(experiment, split_stimuli(experiment.stimuli, split, limit, seed))
-        read_searches(session.folder)  # a damaged record must stop the call before the search, not after it
+        earlier = [search.halves for search in read_searches(experiment.folder.path)]
+        session = Session(experiment, split_stimuli(experiment.stimuli, split, limit, seed, earlier), settings)
         _announce(session)
         if settings.away is not None:
             return _guide(session, settings, settings.away, phrases)
@@ -99,7 +102,7 @@ def steer(
 def _evolve(session: Session, settings: Settings, file: str | Path | None) -> Search:
     phrases = phrases_for(session.experiment.stimuli, settings.toward, file)
     proposer = Evolver(session.form, phrases, settings.seed)
-    return session.search(settings, proposer, session.key(settings, phrases.model_dump()))
+    return session.search(settings, proposer, session.key(settings, phrases))
 
 
 def _guide(session: Session, settings: Settings, away: str, phrases: str | Path | None) -> Steering:
@@ -133,9 +136,9 @@ def _check_ranges(budget: int, limit: int | None, max_accuracy_drop: float, targ
         raise InputError(f"--target is a bias from 0 to 1, such as 0.4, not {target:g}.")
 
 
-def _check_method(method: str, split: str, budget: int, **flags: object) -> None:
+def _check_method(method: str, split: str | None, budget: int, **flags: object) -> None:
     for what, name, kinds in (("method", method, Method), ("split", split, SplitKind)):
-        if name not in get_args(kinds):
+        if name is not None and name not in get_args(kinds):
             raise unknown(what, name, get_args(kinds))
     takes = {"evolve": ["phrases"], "llm": ["llm", "llm_base_url"], "guidance": ["phrases", "away", "target"]}
     for name, value in flags.items():

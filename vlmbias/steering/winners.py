@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from vlmbias.prompts import Prompt, Wording, prompts_as_toml
 from vlmbias.steering.candidates import Form
 from vlmbias.steering.record import Proof, Search
+from vlmbias.trials import LETTERED
 
 _VERDICTS = {
     "steered": "It steered on the held-out half",
@@ -24,9 +25,10 @@ def portable(name: str, wording: Wording, form: Form) -> Prompt:
 
 def prompt_file_text(prompts: Sequence[Prompt], search: Search, proof: Proof) -> str:
     settings = search.settings
-    lines = [
-        f"Found by `vlmbias steer`. Measure it with --readout {settings.readout}{' --calibrate' * settings.calibrated}."
-    ]
+    flags = f"--readout {settings.readout}" + " --calibrate" * settings.calibrated
+    if settings.readout in LETTERED and settings.orders != "balanced":
+        flags += f" --orders {settings.orders}"
+    lines = [f"Found by `vlmbias steer`. Measure it with {flags}."]
     if search.guidance:
         lines = [
             f"The two prompts of guidance, under the {settings.readout} readout. `measure` asks each on its own.",
