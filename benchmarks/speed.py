@@ -74,7 +74,7 @@ class Bench:
         with Experiment((self.model, self.processor), self.set, readout=readout, out=out, **options) as experiment:
             experiment.load()
             started = time.perf_counter()
-            blocks = experiment.run([Condition(prompt) for prompt in prompts], stimuli)
+            blocks = experiment.run([Condition(prompt, orders=1) for prompt in prompts], stimuli)
             seconds = time.perf_counter() - started
         column = "response" if readout == "caption" else "pred_label"
         answers = {(i, b.prompt): a.strip() for b in blocks for i, a in b.trials[["id", column]].to_numpy()}

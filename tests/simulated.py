@@ -21,6 +21,8 @@ def write_set(folder, copies=2):
 class PixelReader(Observer):
     """Names the first cue, or the second if the question holds "texture". `asked` lists what it was asked."""
 
+    is_pinned = True  # so that `asked` holds no stored trial that was only checked
+
     def __init__(self):
         self.asked = []
 

@@ -10,6 +10,9 @@ DEFAULT_STIMULI = "cue-conflict"
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 
+FOR_ANY_MODEL = ("batch_size", "plain", "assume_unchanged", "trust_remote_code", "workers", "ray_address")
+"""The model options that no back end needs to know of."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
@@ -31,6 +34,8 @@ class ModelOptions:
     """Let the processor enlarge an image that fits one tile and cut it into many, as some do by default."""
     plain: bool = False
     """Run the whole model for every image and prompt, with no reuse and no feature cache."""
+    assume_unchanged: bool = False
+    """Reuse the stored trials of a model of your own without asking it some of them again."""
     trust_remote_code: bool = False
     """Run the code that comes with the model."""
     base_url: str | None = None

@@ -16,7 +16,7 @@ from vlmbias.scoring import Results
 
 
 def test_a_block_does_not_differ_from_itself():
-    shift = paired_shift(drawn(0), drawn(0), sources=True)
+    shift = paired_shift(drawn(0), drawn(0))
     assert (shift.bias["form"], shift.accuracy, shift.interval["form"]) == (0, 0, None)
     assert shift.p_value == shift.hits_p_value == shift.accuracy_p_value == 1
 

@@ -103,6 +103,7 @@ class Listener(Observer):
     """Leans to the texture when it hears "pattern", and to the shape when it hears "outline" or "silhouette"."""
 
     logit_scale = 10.0
+    is_pinned = True  # so that `asked` holds no stored trial that was only checked
 
     def __init__(self, *, deaf=False, stop_after=None):
         self.deaf = deaf

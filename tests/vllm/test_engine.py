@@ -91,7 +91,8 @@ def test_the_direct_baseline(observer, reference, images):
 @pytest.mark.parametrize("readout", ["letter", "label", "text", "caption"])
 def test_measure(run, stimuli, readout):
     extra = ("--embedder", "sentence-transformers/all-MiniLM-L6-v2", "--max-tokens", 12) if readout == "caption" else ()
-    [result] = run("measure", "--stimuli", stimuli, "--readout", readout, "--json", *extra).json["results"]
+    flags = "--readout", readout, "--orders", 1, "--json", *extra
+    [result] = run("measure", "--stimuli", stimuli, *flags).json["results"]
     assert (result["model"], result["n"], result["complete"], result["invalid"]) == (f"vllm:{MODEL}", 3, True, 0)
     assert result["hits"]["shape"] >= 2
 

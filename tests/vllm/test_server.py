@@ -25,7 +25,7 @@ def measure(cli, base_url, stimuli, monkeypatch):
 
 
 def test_exact_letters(measure, cli, reference, images):
-    [result] = measure().json["results"]
+    [result] = measure("--orders", 1).json["results"]
     assert (result["readout"], result["n"], result["invalid"]) == ("letter", 3, 0)
     record = json.loads(Path("run/run.json").read_text())
     assert record["observer"]["preprocessing"]["logprobs"] == "exact"
@@ -38,7 +38,7 @@ def test_exact_letters(measure, cli, reference, images):
 
 
 def test_text_and_caption(measure):
-    [text] = measure("--readout", "text").json["results"]
+    [text] = measure("--readout", "text", "--orders", 1).json["results"]
     embedder = ("--embedder", "sentence-transformers/all-MiniLM-L6-v2")
     [caption] = measure("--readout", "caption", "--max-tokens", 12, *embedder).json["results"]
     for result in (text, caption):

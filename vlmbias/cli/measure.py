@@ -15,7 +15,7 @@ def measure(
     prompts: list[str] | None = None,
     readout: str | None = None,
     limit: int | None = None,
-    orders: int = 1,
+    orders: int | None = None,
     repeats: int = 1,
     perturb: list[str] | None = None,
     cues: str | None = None,
@@ -46,7 +46,8 @@ def measure(
     limit
         Use a seeded sample of this many conflict stimuli, balanced over the first cue's labels.
     orders
-        Average over this many rotations of the options.
+        Show every stimulus in this many rotations of the options. 1 is the published protocol's fixed order. By
+        default each stimulus gets one rotation, and the rotations are balanced over the set.
     repeats
         Sample this many replies to each question, with --temperature.
     perturb

@@ -35,7 +35,7 @@ class ProbeFlags:
     """letter, label, text, caption, zero-shot or classifier. The default suits the model."""
     limit: int | None = None
     """Use a seeded sample of this many images, balanced over the labels."""
-    orders: int = 1
+    orders: int | None = None
     """Average over this many rotations of the options."""
     cues: str | None = None
     """The one cue that counts as the truth, if the set has several."""

@@ -16,24 +16,30 @@ class Condition:
 
     prompt: Prompt
     perturbation: Perturbation | None = None
-    orders: int = 1
+    orders: int | None = None
+    """The rotations of the options that every stimulus is shown in. None gives each stimulus one of all there are."""
     repeats: int = 1
 
     def describe(self, readout: Readout, seed: int) -> ConditionRecord:
         """Check it against the readout, and key it by all that its trials depend on."""
         self._check(readout)
         wording = self.prompt.wording(readout.name)
-        orders = tuple(i * len(readout.labels) // self.orders for i in range(self.orders))
+        is_balanced = self.orders is None and readout.lists_options
+        count = len(readout.labels) if is_balanced else self.orders or 1
+        orders = tuple(i * len(readout.labels) // count for i in range(count))
         spec = self.perturbation.spec if self.perturbation else None
         is_random = readout.samples or (self.perturbation is not None and self.perturbation.random)
-        content = {
+        content: dict[str, object] = {
             "readout": readout.name,
             "wording": wording.model_dump(mode="json", exclude_defaults=True),
             "settings": readout.settings(),
             "perturbation": spec,
             "seed": seed if is_random else None,
         }
-        counts = [f"{name}={n}" for name, n in (("orders", self.orders), ("repeats", self.repeats)) if n > 1]
+        # Users' stored trials lie under the key of those five entries. Any other joins it only when it is set.
+        if is_balanced:
+            content["balanced_orders"] = True
+        counts = [f"{name}={n}" for name, n in (("orders", self.orders or 1), ("repeats", self.repeats)) if n > 1]
         heat = f"temperature={readout.options.temperature:g}" if readout.samples else None
         return ConditionRecord.model_validate(
             {
@@ -49,9 +55,9 @@ class Condition:
 
     def _check(self, readout: Readout) -> None:
         at_least(1, orders=self.orders, repeats=self.repeats)
-        if self.orders > 1 and not readout.lists_options:
+        if (self.orders or 1) > 1 and not readout.lists_options:
             raise InputError(f"The {readout.name} readout lists no options, so --orders has nothing to rotate.")
-        if self.orders > len(readout.labels):
+        if (self.orders or 1) > len(readout.labels):
             raise InputError(f"--orders is {self.orders}, but {len(readout.labels)} options have no more rotations.")
         if self.repeats > 1 and not readout.samples:
             raise InputError("--repeats would give the same answer each time. Use it with a --temperature above 0.")

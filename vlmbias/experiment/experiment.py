@@ -3,8 +3,9 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,8 @@ from vlmbias import __version__
 from vlmbias.errors import VlmbiasError, is_out_of_memory
 from vlmbias.experiment.conditions import Condition
 from vlmbias.experiment.progress import show_progress
+from vlmbias.experiment.rechecking import recheck
+from vlmbias.experiment.rotations import balanced_rotations
 from vlmbias.experiment.schedule import NO_MEMORY, Job, Runner, missing_jobs
 from vlmbias.files import user_path
 from vlmbias.observers.opening import open_observer, split_prefix
@@ -63,6 +66,7 @@ class Experiment:
         """How many trials it has computed, leaving out those that the folder had."""
         self._owns_observer = self.observer is not model
         self._batch_size = model_options.batch_size
+        self._assume_unchanged = model_options.assume_unchanged
         self._runner: Runner | None = None
         self._is_open = False
         self._record = RunRecord(
@@ -87,11 +91,17 @@ class Experiment:
         """How many trials `run` would compute. It checks the conditions, and loads and writes nothing."""
         return sum(job.trials for job in self._jobs(conditions, self._describe(conditions), stimuli))
 
+    def lacking(self, conditions: Sequence[Condition], stimuli: Sequence[Stimulus]) -> list[Stimulus]:
+        """The stimuli that `run` would show."""
+        jobs = self._jobs(conditions, self._describe(conditions), stimuli)
+        ids = {stimulus.id for job in jobs for stimulus in job.stimuli}
+        return [stimulus for stimulus in stimuli if stimulus.id in ids]
+
     def run(self, conditions: Sequence[Condition], stimuli: Sequence[Stimulus]) -> list[Block]:
         """The trials of each condition on these stimuli. What is computed is saved batch by batch."""
         records = self._describe(conditions)
         if not self._is_open:
-            self._open()
+            self._open({record.key for record in records})
             records = self._describe(conditions)
         ids = [stimulus.id for stimulus in stimuli]
         jobs = self._jobs(conditions, records, stimuli)
@@ -99,11 +109,10 @@ class Experiment:
         records = self.folder.plan(records, ids)
         if runner:
             with show_progress(sum(job.trials for job in jobs), enabled=self.progress) as advance:
-                for job in jobs:
-                    for trials in runner.batches(job):
-                        self.folder.append(trials)
-                        self.computed += len(trials)
-                        advance(len(trials))
+                for trials in runner.batches(jobs, stimuli):
+                    self.folder.append(trials)
+                    self.computed += len(trials)
+                    advance(len(trials))
         return self.folder.blocks_of(records, ids)
 
     def _describe(self, conditions: Sequence[Condition]) -> list[ConditionRecord]:
@@ -112,7 +121,11 @@ class Experiment:
     def _jobs(
         self, conditions: Sequence[Condition], records: Sequence[ConditionRecord], stimuli: Sequence[Stimulus]
     ) -> list[Job]:
-        return missing_jobs(zip(conditions, records, strict=True), stimuli, self.folder.done())
+        return missing_jobs(zip(conditions, records, strict=True), stimuli, self.folder.done(), self._rotations)
+
+    @cached_property
+    def _rotations(self) -> dict[str, int]:
+        return balanced_rotations(self.stimuli) if self.readout.lists_options else {}
 
     def load(self) -> Runner:
         """Load the models now, which `run` otherwise does once it has work."""
@@ -123,7 +136,10 @@ class Experiment:
             self._runner = Runner(self.readout, batch_size, self.seed)
         return self._runner
 
-    def _open(self) -> None:
+    def _open(self, keys: Collection[str]) -> None:
+        if not (self.observer.is_pinned or self._assume_unchanged) and self.folder.parts():
+            self.load()
+            recheck(self.folder, self.readout, keys)
         # A model that fails to load must leave no folder behind, or that folder would refuse the mended call.
         if not self.folder.exists or self._lacks_lead_in():
             self.load()
@@ -136,8 +152,7 @@ class Experiment:
         self._is_open = True
 
     def _find_lead_in(self, readout: Letter) -> str:
-        has_conflicts = any(stimulus.is_conflict for stimulus in self.stimuli.stimuli)
-        probes = self.stimuli.sample(_LEAD_IN_STIMULI if has_conflicts else None)[:_LEAD_IN_STIMULI]
+        probes = self.stimuli.sample(None)[:_LEAD_IN_STIMULI]
         try:
             lead_in = readout.find_lead_in([read_image(stimulus.path) for stimulus in probes])
         except Exception as error:

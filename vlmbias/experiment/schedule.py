@@ -2,9 +2,9 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from PIL.Image import Image
@@ -12,6 +12,7 @@ from PIL.Image import Image
 from vlmbias.errors import VlmbiasError, is_out_of_memory
 from vlmbias.experiment.conditions import Condition
 from vlmbias.files import content_key
+from vlmbias.prompts import Wording
 from vlmbias.readouts import Answer, Ask, Readout
 from vlmbias.runs.records import ConditionRecord
 from vlmbias.stimuli import Perturbation, Stimulus, read_image
@@ -28,7 +29,14 @@ class Cell:
     key: str
     order: int
     repeat: int
+    is_balanced: bool
+    """Whether only the stimuli with this rotation get it."""
     ask: Ask = field(compare=False)
+
+    @classmethod
+    def of(cls, record: ConditionRecord, order: int, repeat: int) -> "Cell":
+        ask = Ask(Wording.model_validate(record.wording), order, int(content_key(record.seed, repeat)[:7], 16))
+        return cls(record.key, order, repeat, record.balanced_orders, ask)
 
 
 @dataclass(frozen=True)
@@ -48,18 +56,21 @@ def missing_jobs(
     conditions: Iterable[tuple[Condition, ConditionRecord]],
     stimuli: Sequence[Stimulus],
     done: set[tuple[str, str, int, int]],
+    rotations: Mapping[str, int],
 ) -> list[Job]:
+    """`rotations` has each stimulus's one order under a balanced condition."""
     wanted: dict[Perturbation | None, dict[Cell, None]] = defaultdict(dict)
     for condition, record in conditions:
-        wording = condition.prompt.wording(record.readout)
         for order in record.orders:
             for repeat in range(record.repeats):
-                ask = Ask(wording, order, int(content_key(record.seed, repeat)[:7], 16))
-                wanted[condition.perturbation][Cell(record.key, order, repeat, ask)] = None
+                wanted[condition.perturbation][Cell.of(record, order, repeat)] = None
+
     groups = defaultdict(list)
     for perturbation, cells in wanted.items():
+        asked = {own: [c for c in cells if not c.is_balanced or c.order == own] for own in {None, *rotations.values()}}
         for stimulus in stimuli:
-            if lacking := tuple(c for c in cells if (c.key, stimulus.id, c.order, c.repeat) not in done):
+            own = asked[rotations.get(stimulus.id)]
+            if lacking := tuple(c for c in own if (c.key, stimulus.id, c.order, c.repeat) not in done):
                 groups[perturbation, lacking].append(stimulus)
     return [Job(perturbation, cells, members) for (perturbation, cells), members in groups.items()]
 
@@ -72,27 +83,36 @@ class Runner:
         self.batch_size = batch_size
         self.seed = seed
 
-    def batches(self, job: Job) -> Iterator[list[dict[str, Any]]]:
-        """The job's trials, a batch at a time. The next batch's images are decoded meanwhile."""
-        size = self.batch_size
-        chunks = [job.stimuli[start : start + size] for start in range(0, len(job.stimuli), size)]
+    def batches(self, jobs: Sequence[Job], stimuli: Sequence[Stimulus]) -> Iterator[list[dict[str, Any]]]:
+        """The jobs' trials, a batch at a time. The next batch's images are decoded meanwhile.
+
+        The jobs take turns so as to follow the order of `stimuli`, and so an unfinished run is a fair sample.
+        """
+        size, place = self.batch_size, {stimulus.id: index for index, stimulus in enumerate(stimuli)}
+        parts = [
+            replace(job, stimuli=job.stimuli[start : start + size])
+            for job in jobs
+            for start in range(0, len(job.stimuli), size)
+        ]
+        parts.sort(key=lambda part: place[part.stimuli[0].id])
         with ThreadPoolExecutor(1) as decoder:
-            upcoming = decoder.submit(self._decode, chunks[0], job)
-            for index, chunk in enumerate(chunks):
-                images = upcoming.result()
-                if index + 1 < len(chunks):
-                    upcoming = decoder.submit(self._decode, chunks[index + 1], job)
-                while chunk:
-                    rows = self._read_some(images, [cell.ask for cell in job.cells])
+            upcoming = decoder.submit(self._decode, parts[0])
+            for index, part in enumerate(parts):
+                left, images = part.stimuli, upcoming.result()
+                if index + 1 < len(parts):
+                    upcoming = decoder.submit(self._decode, parts[index + 1])
+                while left:
+                    rows = self._read_some(images, [cell.ask for cell in part.cells])
                     yield [
                         {"condition": c.key, "id": stimulus.id, "order": c.order, "repeat": c.repeat, **vars(answer)}
-                        for stimulus, row in zip(chunk, rows, strict=False)
-                        for c, answer in zip(job.cells, row, strict=True)
+                        for stimulus, row in zip(left, rows, strict=False)
+                        for c, answer in zip(part.cells, row, strict=True)
                         if answer is not None
                     ]
-                    chunk, images = chunk[len(rows) :], images[len(rows) :]
+                    left, images = left[len(rows) :], images[len(rows) :]
 
-    def _decode(self, stimuli: Sequence[Stimulus], job: Job) -> list[Image]:
+    def _decode(self, job: Job) -> list[Image]:
+        stimuli = job.stimuli
         images = [read_image(stimulus.path) for stimulus in stimuli]
         if job.perturbation is None:
             return images

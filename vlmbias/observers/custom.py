@@ -16,9 +16,9 @@ from vlmbias.errors import InputError, VlmbiasError, first_line, unknown
 from vlmbias.files import content_key, file_digest, user_path
 from vlmbias.observers.engine_options import parse_engine_options
 from vlmbias.observers.protocols import Observer
-from vlmbias.options import ModelOptions
+from vlmbias.options import FOR_ANY_MODEL, ModelOptions
 
-_HANDLED_ELSEWHERE = {"batch_size", "plain", "trust_remote_code", "workers", "ray_address", "engine_option"}
+_HANDLED_ELSEWHERE = {"engine_option", *FOR_ANY_MODEL}
 
 
 def load_custom(name: str, options: ModelOptions) -> Observer:

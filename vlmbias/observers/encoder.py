@@ -17,10 +17,10 @@ from vlmbias.observers.checkpoints import Checkpoint, loading
 from vlmbias.observers.devices import choose_device
 from vlmbias.observers.kernels import tuned_kernels
 from vlmbias.observers.protocols import Observer
-from vlmbias.options import ModelOptions
+from vlmbias.options import FOR_ANY_MODEL, ModelOptions
 from vlmbias.runs.records import ObserverRecord
 
-_HONOURED = {"revision", "dtype", "device", "batch_size", "plain", "trust_remote_code", "workers", "ray_address"}
+_HONOURED = {"revision", "dtype", "device", *FOR_ANY_MODEL}
 
 
 class EncoderObserver(Observer):
@@ -35,7 +35,7 @@ class EncoderObserver(Observer):
         if options.revision and not re.fullmatch("[0-9a-f]{40}", revision or ""):
             raise InputError(f"--revision has no effect on {name}, which does not come from the Hub.")
         self.name, self.revision, self.options, self.network = name, revision, options, network
-        self.plain = options.plain
+        self.plain, self.is_pinned = options.plain, network is None
         self.preprocessing: dict[str, Any] = {}
         if network is None:
             self.device = choose_device(options.device)

@@ -52,6 +52,8 @@ class EndpointObserver(Observer):
 
     takes_opening = False
 
+    is_pinned = True
+
     def __init__(self, name: str, options: ModelOptions) -> None:
         for option in _SERVER_SETS:
             if getattr(options, option) != getattr(ModelOptions(), option):

@@ -1,4 +1,4 @@
-"""Vision features on disk. The cache only ever saves time: any fault in it means computing them again."""
+"""Stores of vision features. A store only ever saves time: any fault in it means computing them again."""
 
 import contextlib
 import hashlib
@@ -13,11 +13,12 @@ from vlmbias.files import cache_dir, write_whole
 log = logging.getLogger(__name__)
 
 _DEFAULT_CAP_GB = 10
+_MOST_BYTES_IN_MEMORY = 2e9
 _CHECKSUM_BYTES = 32
 
 
 class FeatureCache:
-    """Bytes by key. Past the cap, which $VLMBIAS_CACHE_GB sets, the entries that were used longest ago go."""
+    """Bytes by key, on disk. Past the cap, which $VLMBIAS_CACHE_GB sets, the entries that were used longest ago go."""
 
     def __init__(self) -> None:
         self.path = cache_dir() / "features"
@@ -84,6 +85,25 @@ class FeatureCache:
 
     def _file(self, key: str) -> Path:
         return self.path / key[:2] / key
+
+
+class FeaturesInMemory:
+    """For a model whose features must not outlive the call. Once it is full, it keeps what it has."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, bytes] = {}
+        self._size = 0
+
+    def get(self, key: str) -> bytes | None:
+        return self._entries.get(key)
+
+    def put(self, key: str, content: bytes) -> None:
+        if self._size + len(content) <= _MOST_BYTES_IN_MEMORY:
+            self._entries[key] = content
+            self._size += len(content)
+
+
+FeatureStore = FeatureCache | FeaturesInMemory
 
 
 def _checksum(key: str, content: bytes) -> bytes:

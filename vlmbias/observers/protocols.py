@@ -66,6 +66,8 @@ class Observer:
     """Change it when the model changes, so that a run folder refuses to mix the two."""
     takes_opening: bool = True
     """Whether the start of the reply can be filled in."""
+    is_pinned: bool = False
+    """Whether `record` covers all that decides its answers. If not, stored trials are checked before reuse."""
 
     @property
     def record(self) -> ObserverRecord:

@@ -48,6 +48,8 @@ class _Request:
 class VllmObserver(Observer):
     """Requests go image by image, so all but an image's first hit the engine's encoder and prefix caches."""
 
+    is_pinned = True
+
     def __init__(self, name: str, options: ModelOptions) -> None:
         if find_spec("vllm") is None:
             import_vllm()  # names the extra. Importing an installed vLLM is slow, and waits until `load`.

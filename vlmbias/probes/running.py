@@ -35,7 +35,7 @@ def probe(
     prompts: str | Path | Sequence[str | Path] = (),
     readout: str | None = None,
     limit: int | None = None,
-    orders: int = 1,
+    orders: int | None = None,
     cues: Sequence[str] | None = None,
     calibrate: bool = False,
     seed: int = 0,
@@ -63,7 +63,7 @@ def probe(
         conditions = [Condition(each.prompt, step, orders) for each in asked for step in recipe.perturbations]
         pending = experiment.pending(conditions, sample)
         if pending:
-            total = len(conditions) * len(sample) * orders
+            total = len(conditions) * len(sample) * (orders or 1)
             saved = f", of which {total - pending:,} are saved already" if pending < total else ""
             log.info(f"{len(conditions)} conditions on {len(sample):,} images make {total:,} trials{saved}.")
             for caveat in [FEW_STIMULI] * (len(sample) < ENOUGH_STIMULI) + caveats:
@@ -123,12 +123,10 @@ def _least_done(
     experiment: Experiment, conditions: Sequence[Condition], sample: Sequence[Stimulus]
 ) -> tuple[list[Condition], list[Stimulus]]:
     """The conditions of the step that most stimuli lack, or of the last such step, and those stimuli."""
-    done, steps = experiment.folder.done(), []
+    steps = []
     for step in dict.fromkeys(condition.perturbation for condition in reversed(conditions)):
         own = [condition for condition in conditions if condition.perturbation == step]
-        records = [condition.describe(experiment.readout, experiment.seed) for condition in own]
-        cells = [(record.key, order) for record in records for order in record.orders]
-        steps.append((own, [s for s in sample if any((key, s.id, order, 0) not in done for key, order in cells)]))
+        steps.append((own, experiment.lacking(own, sample)))
     return max(steps, key=lambda step: len(step[1]))
 
 

@@ -129,6 +129,12 @@ class RunFolder:
             del self._parts[path]
         return set(zip(*(table[name].to_pylist() for name in TRIAL_KEY), strict=True))
 
+    def parts(self) -> list[pa.Table]:
+        """The saved batches that are undamaged, in an order that does not favour early or late ones."""
+        self._table()
+        by_checksum = sorted(self._parts, key=lambda path: path.stem.rpartition("-")[2])
+        return [part for path in by_checksum if (part := self._parts[path]) is not None]
+
     def blocks(self, condition: str | None = None) -> list[Block]:
         """The trials of every condition, or of the one with this name or key."""
         conditions = self.record.conditions
@@ -163,7 +169,7 @@ class RunFolder:
                     labels=labels,
                     trials=_spread(table, labels),
                     perturbation=condition.perturbation,
-                    missing=len(shown) * len(condition.orders) * condition.repeats - len(table),
+                    missing=len(shown) * condition.trials_per_stimulus - len(table),
                 )
             )
         return blocks
@@ -185,6 +191,7 @@ class RunFolder:
             raise InputError(f"{self.path} holds other files ({min(names)}) and no run.json. Choose another --out.")
 
     def _save(self, record: RunRecord) -> None:
+        record.format_version = max([record.format_version, *(each.format_version for each in record.conditions)])
         write_whole(self.path / "run.json", record.model_dump_json(indent=2) + "\n")
 
     def _lock(self) -> FileLock:
@@ -238,6 +245,10 @@ def _enter(new: ConditionRecord, held: list[ConditionRecord]) -> ConditionRecord
             return old
     taken = {old.name: old for old in held}
     name = new.name
+    # The folder's first way of showing one order goes unsaid, so that like names always mean like orders.
+    usual = next((old.single_order for old in held if old.single_order), None)
+    if new.single_order and usual not in (None, new.single_order):
+        name += f"+orders={new.single_order}"
     if name in taken and taken[name].readout != new.readout:
         name += f"+{new.readout}"
     if name in taken:

@@ -1,11 +1,15 @@
 """What run.json and the Parquet parts hold. docs/run-folder.md describes the format."""
 
+import operator
 from typing import Any
 
 import pyarrow as pa
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-FORMAT_VERSION = 1
+from vlmbias.trials import LETTERED
+
+FORMAT_VERSION = 2
+"""The newest that can be read. A folder has the oldest that can hold its content."""
 
 TRIAL_KEY = ["condition", "id", "order", "repeat"]
 TRIAL_SCHEMA = pa.schema(
@@ -61,14 +65,34 @@ class ConditionRecord(BaseModel):
     settings: dict[str, Any] = {}
     """What else the readout's answers depend on, such as the answer prefix or the embedder."""
     perturbation: str | None = None
+    image_size: int | None = Field(default=None, exclude_if=operator.not_)
+    """The short side, in pixels, that the images were brought to for the perturbation. None is as they are stored."""
     seed: int | None = None
     """Set if the images or the answers are random."""
     orders: tuple[int, ...] = (0,)
+    balanced_orders: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether each stimulus is shown in only one of the `orders`."""
     repeats: int = 1
     rendered: tuple[str, ...] = ()
     """The exact text that the model got, for each order."""
     planned: str = ""
     """The rows of stimuli.parquet that were asked for, as ranges such as `0-15,40`."""
+
+    @property
+    def format_version(self) -> int:
+        """The oldest format whose readers understand this condition."""
+        return 2 if self.balanced_orders or self.image_size else 1
+
+    @property
+    def single_order(self) -> str | None:
+        """`balanced` or `1`, where options are listed and each stimulus sees them in one order."""
+        if self.balanced_orders:
+            return "balanced"
+        return "1" if self.readout in LETTERED and len(self.orders) == 1 else None
+
+    @property
+    def trials_per_stimulus(self) -> int:
+        return self.repeats * (1 if self.balanced_orders else len(self.orders))
 
     @property
     def planned_rows(self) -> set[int]:
@@ -83,7 +107,7 @@ class ConditionRecord(BaseModel):
 
 
 class RunRecord(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     observer: ObserverRecord
     stimuli: StimuliRecord
     seed: int = 0

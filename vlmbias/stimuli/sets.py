@@ -61,18 +61,22 @@ class StimulusSet:
         return content_key(self.cues, self.labels, rows)
 
     def sample(self, limit: int | None, seed: int = 0) -> tuple[Stimulus, ...]:
-        """Every stimulus, or `limit` conflicts balanced over the first cue. A smaller sample starts a larger one."""
-        if limit is None:
-            return self.stimuli
+        """`limit` conflicts, in an order of which every beginning is balanced over the first cue's labels.
+
+        With no limit it is all the conflicts in that order, and then the other stimuli.
+        """
         at_least(1, limit=limit)
         by_label = defaultdict(list)
         for stimulus in sorted(self.stimuli, key=lambda s: content_key(seed, s.id)):
             if stimulus.is_conflict:
                 by_label[stimulus.labels[self.cues[0]]].append(stimulus)
-        if not by_label:
+        if not by_label and limit is not None:
             raise InputError(f"{self.name} has no stimulus whose cues conflict, so --limit has nothing to draw from.")
         rounds = itertools.zip_longest(*(by_label[k] for k in sorted(by_label, key=lambda k: content_key(seed, k))))
-        return tuple(stimulus for turn in rounds for stimulus in turn if stimulus is not None)[:limit]
+        conflicts = tuple(stimulus for turn in rounds for stimulus in turn if stimulus is not None)
+        if limit is not None:
+            return conflicts[:limit]
+        return conflicts + tuple(stimulus for stimulus in self.stimuli if not stimulus.is_conflict)
 
     def table(self) -> pd.DataFrame:
         """A row for each stimulus, under the column names of `vlmbias.trials.Block`."""

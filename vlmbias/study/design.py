@@ -44,7 +44,7 @@ class Entry(BaseModel):
     perturb: Texts = []
     cues: list[str] | None = None
     limit: Count | None = None
-    orders: Count = 1
+    orders: Count | None = None
     repeats: Count = 1
     seed: int = 0
 

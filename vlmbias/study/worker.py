@@ -118,7 +118,8 @@ def _readouts(entry: Entry, observer: Observer, stimuli: StimulusSet, progress: 
 
 
 def _experiment(entry: Entry, observer: Observer, shown: _Set, readout: str) -> Experiment:
-    taken = {key: value for key, value in entry.options.items() if key in ("batch_size", *READOUTS[readout].takes)}
+    keys = "batch_size", "assume_unchanged", *READOUTS[readout].takes
+    taken = {key: value for key, value in entry.options.items() if key in keys}
     return Experiment(
         observer, shown.spec, readout=readout, cues=entry.cues, out=shown.folder.path, seed=entry.seed, **taken
     )
@@ -128,7 +129,7 @@ def _unused_keys(entry: Entry, readouts: set[str]) -> list[str]:
     """What the file asks for and none of these readouts does."""
     taken = {key for name in readouts for key in READOUTS[name].takes}
     unused = {key: key in vars(ReadoutOptions()) and key not in taken for key in entry.options}
-    unused["orders"] = entry.orders > 1 and not any(READOUTS[name].lists_options for name in readouts)
+    unused["orders"] = (entry.orders or 1) > 1 and not any(READOUTS[name].lists_options for name in readouts)
     unused["repeats"] = entry.repeats > 1 and not ("temperature" in taken and entry.options.get("temperature"))
     return [key for key, is_unused in unused.items() if is_unused]
 
@@ -145,7 +146,7 @@ def _step(experiment: Experiment, order: Order, progress: Progress) -> None:
     conditions = [Condition(prompt, each, orders, repeats) for prompt in prompts for each in perturbations]
     stimuli = experiment.stimuli.sample(entry.limit, entry.seed)
     pending = experiment.pending(conditions, stimuli)
-    progress.trials += len(conditions) * orders * repeats * len(stimuli)
+    progress.trials += len(conditions) * (orders or 1) * repeats * len(stimuli)
     try:
         if order.mode == "prefetch":
             experiment.observer.fetch()

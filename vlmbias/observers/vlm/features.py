@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from vlmbias.files import content_key
-from vlmbias.observers.feature_cache import FeatureCache
+from vlmbias.observers.feature_cache import FeatureStore
 from vlmbias.observers.protocols import pixel_digest
 from vlmbias.observers.vlm.network import PER_TOKEN, Inputs, Network
 
@@ -28,10 +28,10 @@ class _Encoded(Exception):
 
 
 class Encoder:
-    def __init__(self, network: Network, identity: str) -> None:
+    def __init__(self, network: Network, identity: str, cache: FeatureStore) -> None:
         self.network = network
         self.identity = identity
-        self.cache = FeatureCache()
+        self.cache = cache
         model = network.model
         # The Q-Former reads the question, so only the tower below it can be reused.
         self._tower = (

@@ -15,6 +15,7 @@ from vlmbias.observers.chat import ChatFormat
 from vlmbias.observers.checkpoints import Checkpoint, loaded_checkpoint
 from vlmbias.observers.devices import choose_device, choose_dtype
 from vlmbias.observers.encoder import processing_digest
+from vlmbias.observers.feature_cache import FeatureCache, FeaturesInMemory
 from vlmbias.observers.protocols import Comparison, Observer, Question, Scores
 from vlmbias.observers.spellings import Reads, Spellings
 from vlmbias.observers.vlm.loading import check_options, load_model, load_processor
@@ -35,6 +36,7 @@ class VlmObserver(Observer):
         self.checkpoint = checkpoint
         self.options = options
         self.model: Any = None
+        self.is_pinned = loaded is None
         if loaded is None:
             check_options(checkpoint, options)
             processor = load_processor(checkpoint, options)
@@ -194,4 +196,5 @@ class VlmObserver(Observer):
         settings = self.chat.processor.image_processor.to_json_string(), self.model.config.to_json_string()
         versions = transformers.__version__, torch.__version__
         identity = content_key(self.record.model_dump(), settings, self.device.type, versions)
-        return FastPath(self._plain_path.network, identity)
+        # A loaded model may have hooks or patches that `identity` knows nothing of.
+        return FastPath(self._plain_path.network, identity, FeatureCache() if self.is_pinned else FeaturesInMemory())

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
+from vlmbias.observers.feature_cache import FeatureStore
 from vlmbias.observers.kernels import tuned_kernels
 from vlmbias.observers.protocols import Question
 from vlmbias.observers.spellings import Found, Reads, Tokens
@@ -69,9 +70,9 @@ class PlainPath:
 class FastPath(PlainPath):
     """Each image is encoded once, and what its questions share is read once."""
 
-    def __init__(self, network: Network, identity: str) -> None:
+    def __init__(self, network: Network, identity: str, cache: FeatureStore) -> None:
         super().__init__(network)
-        self.encoder = Encoder(network, identity)
+        self.encoder = Encoder(network, identity, cache)
         self.shares_prefix = not (network.has_qformer or network.is_encoder_decoder)
         self._kernels = tuned_kernels(network.model)
 

@@ -1,0 +1,86 @@
+"""Asking a model some of a folder's trials again, where nothing else can show that it is the model that gave them."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from vlmbias.errors import InputError, VlmbiasError
+from vlmbias.experiment.schedule import Cell, Job, Runner
+from vlmbias.options import ReadoutOptions
+from vlmbias.readouts import READOUTS, Readout
+from vlmbias.readouts.caption import Caption
+from vlmbias.runs.folder import RunFolder
+from vlmbias.runs.records import TRIAL_KEY, ConditionRecord
+from vlmbias.stimuli import parse_perturbations
+
+_ENOUGH_TRIALS = 32
+_ROUNDING = 0.01  # in log-probability
+
+Trial = Mapping[str, Any]
+
+
+def recheck(folder: RunFolder, readout: Readout, wanted: Collection[str]) -> None:
+    """Refuse the folder unless the readout's observer, which is loaded, gives some stored answers again.
+
+    Those of the conditions whose keys are `wanted` come first. A stored batch is asked whole, just as it was, since a
+    model with 16-bit weights rounds differently in another batch.
+    """
+    records = {record.key: record for record in folder.record.conditions}
+    parts = sorted(folder.parts(), key=lambda part: set(part["condition"].to_pylist()).isdisjoint(wanted))
+    checked = failed = 0
+    for part in parts:
+        stored = {_identity(trial): trial for trial in part.to_pylist()}
+        conditions = [records[key] for key, *_ in stored if key in records]
+        if len(conditions) < len(stored) or not (reader := _reader(conditions[0], readout)):
+            continue
+        again = list(_ask_again(list(stored.values()), conditions, reader))
+        pairs = [(stored[_identity(trial)], trial) for trial in again if _identity(trial) in stored]
+        if differing := [old for old, new in pairs if not _agree(old, new)]:
+            raise InputError(
+                f"{folder.path} holds another model's run: {readout.observer.record.model} now answers "
+                f"{len(differing)} of {len(pairs)} stored trials differently, such as {differing[0]['id']}. Choose "
+                "another --out. If the model is the same, and its answers only vary by chance or with the machine, "
+                "add --assume-unchanged."
+            )
+        checked, failed = checked + len(pairs), failed + len(stored) - len(pairs)
+        if max(checked, failed) >= _ENOUGH_TRIALS:
+            break
+    if failed and not checked:
+        raise VlmbiasError(f"The model's requests failed, so the trials in {folder.path} could not be checked.")
+
+
+def _reader(condition: ConditionRecord, current: Readout) -> Readout | None:
+    """The readout that gave the condition's trials, unless it would need models of its own or can't be served."""
+    if (condition.readout, condition.settings) == (current.name, current.settings()):
+        return current
+    kind = READOUTS.get(condition.readout)
+    if kind is None or kind is Caption or kind.needs not in current.observer.abilities:
+        return None
+    options = ReadoutOptions(**{name: condition.settings.get(name) for name in kind.takes})
+    with contextlib.suppress(InputError):
+        reader = kind(current.observer, current.stimuli, options)
+        return reader if reader.settings() == condition.settings else None
+    return None
+
+
+def _ask_again(trials: Sequence[Trial], conditions: Sequence[ConditionRecord], reader: Readout) -> Iterator[Trial]:
+    """`conditions` has that of each trial. A batch has one perturbation and one seed."""
+    by_id, first = {stimulus.id: stimulus for stimulus in reader.stimuli.stimuli}, conditions[0]
+    stimuli = [by_id[id] for id in dict.fromkeys(trial["id"] for trial in trials)]
+    cells = dict.fromkeys(Cell.of(c, t["order"], t["repeat"]) for c, t in zip(conditions, trials, strict=True))
+    perturbation = parse_perturbations(first.perturbation)[0] if first.perturbation else None
+    runner = Runner(reader, len(stimuli), first.seed or 0)
+    for batch in runner.batches([Job(perturbation, tuple(cells), stimuli)], stimuli):
+        yield from batch
+
+
+def _identity(trial: Trial) -> tuple[Any, ...]:
+    return tuple(trial[name] for name in TRIAL_KEY)
+
+
+def _agree(old: Trial, new: Trial) -> bool:
+    if old["logp"] is None or new["logp"] is None:
+        return (old["logp"], old["response"]) == (new["logp"], new["response"])
+    return bool(np.allclose(old["logp"], new["logp"], rtol=0, atol=_ROUNDING, equal_nan=True))

@@ -1,0 +1,28 @@
+"""One rotation of the options for each stimulus, so that a single pass estimates the mean over all rotations."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from vlmbias.files import content_key
+from vlmbias.stimuli import StimulusSet
+
+
+def balanced_rotations(stimuli: StimulusSet) -> dict[str, int]:
+    """For each stimulus's id, the places by which its options are rotated.
+
+    A stimulus takes the rotation that its labels, and the set as a whole, have had least often so far. Its id breaks
+    a tie. Neither `--seed` nor `--limit` plays a part, so every model and prompt meets it under the same rotation.
+    Stored runs rely on this assignment: if it changed, a resume would ask their stimuli again.
+    """
+    count = len(stimuli.labels)
+    used: dict[tuple[str, str] | None, np.ndarray] = defaultdict(lambda: np.zeros(count))
+    rotations = {}
+    for stimulus in stimuli.sample(None):
+        tallies = [used[cue, stimulus.labels[cue]] for cue in stimuli.cues] + [used[None]]
+        crowding = np.sum(tallies[1:], axis=0)
+        tie_break = [content_key(stimulus.id, rotation) for rotation in range(count)]
+        rotations[stimulus.id] = chosen = min(zip(tallies[0], crowding, tie_break, range(count), strict=True))[-1]
+        for tally in tallies:
+            tally[chosen] += 1
+    return rotations
