@@ -16,6 +16,7 @@ from typing import IO
 
 from filelock import FileLock
 
+from vlmbias.credentials import credentials_in, hide_credentials, redact
 from vlmbias.errors import InputError, VlmbiasError, first_line
 from vlmbias.files import cache_dir, file_digest
 
@@ -104,6 +105,15 @@ def build_once(target: Path, fill: Callable[[Path], object]) -> Path:
     return target
 
 
+def remove_built(target: Path) -> None:
+    """Delete what `build_once` made. It is renamed first, so that half of it is never taken for the whole."""
+    partial = target.with_name(f".{target.name}.partial")
+    with FileLock(target.with_name(f".{target.name}.lock")):
+        shutil.rmtree(partial, ignore_errors=True)
+        if target.is_dir():
+            shutil.rmtree(target.rename(partial))
+
+
 def _download(download: Download, into: Path, import_command: str) -> None:
     import pooch
 
@@ -115,7 +125,7 @@ def _download(download: Download, into: Path, import_command: str) -> None:
             if archive.is_file():
                 archive.replace(partial)
             else:
-                logger.info("Downloading %s from %s", download.name, download.url)
+                logger.info("Downloading %s from %s", download.name, hide_credentials(download.url))
                 get = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 20, timeout=30)
                 get(download.url, str(partial), None)
             _extract(download, partial, into)
@@ -123,8 +133,9 @@ def _download(download: Download, into: Path, import_command: str) -> None:
                 raise ValueError("its files don't match the expected checksum")
             partial.replace(archive)
         except (OSError, ValueError, *ARCHIVE_FAULTS) as error:
+            cause = redact(first_line(error), credentials_in(download.url))
             raise VlmbiasError(
-                f"Could not download {download.name} from {download.url} ({first_line(error)}). "
+                f"Could not download {download.name} from {hide_credentials(download.url)} ({cause}). "
                 f"Try again, or get that archive another way and run `{import_command}`."
             ) from error
         finally:
@@ -150,7 +161,7 @@ def _import(download: Download, local: Path, into: Path) -> None:
         count = sum(path.is_file() for path in into.rglob("*"))
         raise InputError(
             f"{local} is not a copy of {download.name}: its {count:,} files like {download.pattern} don't match "
-            f"the checksum of {download.folder} in {download.url}."
+            f"the checksum of {download.folder} in {hide_credentials(download.url)}."
         )
 
 

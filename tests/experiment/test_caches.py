@@ -1,4 +1,4 @@
-"""A machine that cannot write to its cache."""
+"""A cache that cannot be written, and one that shares its folder with the user's files."""
 
 import json
 import os
@@ -12,6 +12,8 @@ import vlmbias
 from tests.processes import ROOT
 from tests.simulated import write_set
 from tests.tiny_models import build
+from vlmbias.observers.feature_cache import FeatureCache
+from vlmbias.stimuli import load_stimuli
 
 # File modes don't bind root until it gives up that right.
 AS_A_USER = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if os.geteuid() == 0 else []
@@ -20,6 +22,28 @@ AS_A_USER = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if os
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     return build("llava", tmp_path_factory.mktemp("model") / "llava")
+
+
+def test_only_what_vlmbias_wrote_is_counted_evicted_and_cleared(cli, cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("VLMBIAS_CACHE_GB", "5e-6")
+    names = ["features/notes.txt", "features/ab/abstract.npy", "features/vit/0.pt", "stimuli/archive-2024/cat.png"]
+    for name in names:
+        (cache / name).parent.mkdir(parents=True, exist_ok=True)
+        (cache / name).write_bytes(bytes(9000))
+    images = write_set(tmp_path / "set", copies=1)
+    archive = shutil.make_archive(tmp_path / "set", "zip", images)
+    unpacked = load_stimuli(archive).stimuli[0].path
+    features = FeatureCache()
+    for index in range(5):
+        features.put(f"ab{index:062x}", bytes(1468))  # 1,500 with its checksum, so three fit
+
+    info, size = cli("cache", "info", "--json").json, sum(file.stat().st_size for file in images.iterdir())
+    assert (info["entries"], info["bytes"], info["total_bytes"]) == (3, 4500, 4500 + size)
+    assert (info["unpacked"]["entries"], info["unpacked"]["bytes"]) == (1, size)
+    assert cli("cache", "clear").status == 0
+    assert cli("cache", "info", "--json").json["total_bytes"] == 0
+    assert not unpacked.exists() and all((cache / name).stat().st_size == 9000 for name in names)
+    assert len(load_stimuli(archive).stimuli) == 16
 
 
 def test_a_read_only_cache_serves_what_it_holds(model, cache, tmp_path):

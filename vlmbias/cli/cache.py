@@ -4,12 +4,12 @@ from cyclopts import App
 
 from vlmbias.cli.output import print_json, say
 
-app = App(name="cache", help="Show or clear the cache of vision features.")
+app = App(name="cache", help="Show or clear the cached vision features and unpacked archives.")
 
 
 @app.command
 def info(*, json: bool = False) -> None:
-    """Show where the features are kept, and how much room they take.
+    """Show where the features and the unpacked archives and datasets are kept, and how much room they take.
 
     Parameters
     ----------
@@ -17,21 +17,27 @@ def info(*, json: bool = False) -> None:
         Print one JSON object.
     """
     from vlmbias.observers.feature_cache import FeatureCache
+    from vlmbias.stimuli.unpacked import UnpackedSets
 
-    cache = FeatureCache()
-    entries, size = cache.usage()
+    cache, unpacked = FeatureCache(), UnpackedSets()
+    (entries, size), (copies, copied) = cache.usage(), unpacked.usage()
     if json:
-        print_json({"path": str(cache.path), "entries": entries, "bytes": size, "cap_bytes": cache.cap})
+        features = {"path": str(cache.path), "entries": entries, "bytes": size, "cap_bytes": cache.cap}
+        sets = {"path": str(unpacked.path), "entries": copies, "bytes": copied}
+        print_json(features | {"unpacked": sets, "total_bytes": size + copied})
     else:
         say(f"{cache.path}: {entries} images, {size / 1e9:.2f} of {cache.cap / 1e9:g} GB")
+        say(f"{unpacked.path}: {copies} unpacked archives and datasets, {copied / 1e9:.2f} GB")
 
 
 @app.command
 def clear() -> None:
-    """Delete the cached features. Stimuli, models and runs stay."""
+    """Delete the cached features and the unpacked archives and datasets. Known sets, models and your files stay."""
     from vlmbias.observers.feature_cache import FeatureCache
+    from vlmbias.stimuli.unpacked import UnpackedSets
 
-    cache = FeatureCache()
-    entries, size = cache.usage()
+    cache, unpacked = FeatureCache(), UnpackedSets()
+    (entries, size), (copies, copied) = cache.usage(), unpacked.usage()
     cache.clear()
-    say(f"Deleted the features of {entries} images ({size / 1e9:.2f} GB).")
+    unpacked.clear()
+    say(f"Deleted the features of {entries} images and {copies} unpacked sets ({(size + copied) / 1e9:.2f} GB).")

@@ -1,5 +1,6 @@
 """The `vlmbias` command: its subcommands and exit status."""
 
+import io
 import logging
 import os
 import signal
@@ -44,12 +45,12 @@ def run(arguments: Sequence[str]) -> int:
     logger.setLevel(logging.INFO)
     logger.addHandler(notices)
     try:
-        return app(list(arguments), exit_on_error=False, print_error=False) or 0
+        status = app(list(arguments), exit_on_error=False, print_error=False) or 0
+        sys.stdout.flush()
+        return status
     except (InputError, CycloptsError) as error:
         return _fail(error, 2)
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Without this, Python complains when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader has left, as `head` does
         return 1
     except (VlmbiasError, OSError) as error:
         return _fail(error, 1)
@@ -70,9 +71,25 @@ def _terminate(number: int, frame: FrameType | None) -> None:
     raise _Terminated
 
 
+def _buffer_output() -> None:
+    """Under PYTHONUNBUFFERED, what a write leaves over, as on a full disk, is dropped with no error."""
+    if sys.stdout is None:
+        sys.exit("error: Standard output is closed.")
+    if isinstance(sys.stdout.buffer, io.RawIOBase):
+        buffer = io.BufferedWriter(io.FileIO(sys.stdout.fileno(), "w", closefd=False))
+        sys.stdout = io.TextIOWrapper(buffer, sys.stdout.encoding, sys.stdout.errors, line_buffering=True)
+
+
 def main() -> None:
+    _buffer_output()
     signal.signal(signal.SIGTERM, _terminate)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # `run` has reported it. Without this, Python tries again at exit, complains, and changes the status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

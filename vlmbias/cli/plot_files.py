@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vlmbias.errors import InputError
-from vlmbias.files import user_path, write_whole
+from vlmbias.files import user_path
+from vlmbias.own_files import check_replaceable, save_own
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,6 +26,7 @@ def check_plot_file(path: Path | None) -> None:
         raise InputError(f"A plot needs a file name that ends in .png, .pdf or .svg, not {path}.")
     if not (nearest := next(folder for folder in path.absolute().parents if folder.exists())).is_dir():
         raise InputError(f"{nearest} is a file, so the plot cannot be saved inside it.")
+    check_replaceable(path.parent, {path.name: None})
 
 
 def save_plots(draw: Callable[[], Sequence[tuple[str, "Figure"]]], path: Path) -> None:
@@ -36,7 +38,8 @@ def save_plots(draw: Callable[[], Sequence[tuple[str, "Figure"]]], path: Path) -
         plots = [(caption, rendered(figure, [kind])[kind]) for caption, figure in draw()]
     if not plots:
         log.warning("There is nothing to plot yet.")
-    for number, (caption, content) in enumerate(plots, 1):
-        file = path if len(plots) == 1 else path.with_stem(f"{path.stem}-{number}")
-        write_whole(user_path(file), content)
+        return
+    files = [path] if len(plots) == 1 else [path.with_stem(f"{path.stem}-{n + 1}") for n in range(len(plots))]
+    save_own(user_path(path).parent, {file.name: content for file, (_, content) in zip(files, plots, strict=True)})
+    for file, (caption, _) in zip(files, plots, strict=True):
         log.info("Saved %s (%s).", file, caption)

@@ -4,17 +4,19 @@ import contextlib
 import hashlib
 import logging
 import os
-import shutil
+import re
 from pathlib import Path
 
 from vlmbias.errors import InputError
-from vlmbias.files import cache_dir, write_whole
+from vlmbias.files import cache_dir, content_key, write_whole
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_CAP_GB = 10
 _MOST_BYTES_IN_MEMORY = 2e9
 _CHECKSUM_BYTES = 32
+# An entry, or one that is half written. The cache may be a folder that holds the user's own files too.
+_OURS = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62}|\.[0-9a-f]{32}\.partial)")
 
 
 class FeatureCache:
@@ -60,8 +62,10 @@ class FeatureCache:
         return len(entries), sum(size for _, size, _ in entries)
 
     def clear(self) -> None:
-        if self.path.exists():
-            shutil.rmtree(self.path)
+        for _, _, path in self._entries():
+            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # it holds more
+                path.parent.rmdir()
         self._size = 0
 
     def _evict(self) -> None:
@@ -77,14 +81,17 @@ class FeatureCache:
 
     def _entries(self) -> list[tuple[int, int, Path]]:
         entries = []
-        for path in self.path.glob("*/*"):
+        for path in self.path.glob("??/*"):
+            if not _OURS.fullmatch(f"{path.parent.name}/{path.name}"):
+                continue
             with contextlib.suppress(FileNotFoundError):  # another process has just evicted it
                 status = path.stat()
                 entries.append((status.st_mtime_ns, status.st_size, path))
         return entries
 
     def _file(self, key: str) -> Path:
-        return self.path / key[:2] / key
+        name = key if _OURS.fullmatch(f"{key[:2]}/{key}") else content_key(key)
+        return self.path / name[:2] / name
 
 
 class FeaturesInMemory:
