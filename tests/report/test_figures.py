@@ -55,12 +55,12 @@ def test_a_sweep_is_a_curve_with_the_clean_figure_on_its_own_stimuli(tmp_path):
     clean = block_of("ab>a ab>b ab>b ab>b ab>a ab>a ab>a ab>a")
     steps = [
         block_of(words, condition=f"neutral+noise:{level}", prompt="neutral", perturbation=f"noise:{level}")
-        for level, words in [(0.5, "ab>a ab>a ab>h ab>h"), (0.1, "ab>a ab>a ab>b ab>b")]
+        for level, words in [(0.5, "ab>a ab>a ab>a ab>h"), (0.1, "ab>a ab>a ab>b ab>b")]
     ]
     (chapter,) = chapters_of(save_run(tmp_path, clean, *steps))
     assert (len(chapter.rows), [row.block.perturbation for row in chapter.plotted]) == (3, [None])
     bias, accuracy = sweep_figure("noise", sweeps(chapter.rows)["noise"]).axes
-    assert (marks(bias), marks(accuracy)) == ([[[0.1, 50], [0.5, 100]]], [[[0.1, 100], [0.5, 50]]])
+    assert (marks(bias), marks(accuracy)) == ([[[0.1, 50], [0.5, 100]]], [[[0.1, 100], [0.5, 75]]])
     assert [line.get_ydata()[0] for line in bias.lines if line.get_linestyle() == "--"] == [25]
 
 

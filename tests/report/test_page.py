@@ -25,12 +25,12 @@ def test_sections_without_data_are_left_out(report):
     ]
 
 
-def test_the_summary_has_the_figures_and_the_warnings(report, page):
+def test_the_summary_has_the_figures_and_the_warnings(report, page, run):
     rows = [
         (r["observer"], r["n"], float(r["shape bias (%)"]), float(r["accuracy (%)"])) for r in page.table("summary")
     ]
     assert rows == [("reader neutral", "24", 100, 100), ("reader texture", "24", 0, 100), (HOSTILE, "24", 100, 75)]
-    for result in vlmbias.score(page.table("sources")[0]["source"]):
+    for result in vlmbias.score(run):
         assert result.warnings
         assert all(any(warning.message in shown for shown in report.warnings) for warning in result.warnings)
     assert page.html.count('class="warning"') == len(report.warnings)

@@ -15,6 +15,7 @@ def report(
     title: str | None = None,
     stimuli: list[str] | None = None,
     gallery: int = 2000,
+    all_images: bool = False,
     no_reference: bool = False,
     reparse: bool = False,
     calibrate: bool = False,
@@ -30,7 +31,8 @@ def report(
     out
         The .html file to write. An earlier report of that name is replaced.
     figures
-        A folder in which to also save each figure, each table and the methods paragraphs.
+        A folder in which to also save each figure, each table and the methods paragraphs. Files of your own, and
+        those that you have edited, are never replaced.
     formats
         Which files to save there, with commas between them: pdf, svg, png, csv, md, tex. All by default.
     name
@@ -41,6 +43,8 @@ def report(
         Where the gallery's images are, if they have moved or the sources are logs. May be given for each set.
     gallery
         The most stimuli in the gallery. 0 leaves it out, and with it every image.
+    all_images
+        Also embed images whose terms don't let you pass them on, for a report that you keep to yourself.
     no_reference
         Leave out the published models, and the people that the cache holds.
     reparse
@@ -61,6 +65,7 @@ def report(
         title=title,
         stimuli=stimuli or (),
         gallery=gallery,
+        all_images=all_images,
         reference=not no_reference,
         reparse=reparse,
         calibrate=calibrate,

@@ -38,7 +38,8 @@ def _gallery(chapter: Chapter, ids: list[str], total: int, thumbnails: Thumbnail
     truths = chapter.stimuli.set_index("id").loc[ids, [CUE + cue for cue in chapter.cues]].to_numpy().tolist()
     labels = dict.fromkeys([*(label for row in rows for label in row.block.labels), *(t for ts in truths for t in ts)])
     codes = {label: code for code, label in enumerate(labels)}
-    images = thumbnails.of(chapter, ids)
+    permitted = thumbnails.of(chapter, ids)
+    images = permitted or {}
     content = {
         "cues": [printable(cue) for cue in chapter.cues],
         "labels": [printable(label) for label in labels],
@@ -51,7 +52,12 @@ def _gallery(chapter: Chapter, ids: list[str], total: int, thumbnails: Thumbnail
     notes = []
     if len(ids) < total:
         notes.append(f"The gallery holds a random {len(ids):,} of the {total:,} stimuli. `--gallery` sets how many.")
-    if lost := len(ids) - len(images):
+    if permitted is None:
+        notes.append(
+            f"The terms of {chapter.name} are not known to allow passing its images on, so the gallery does without "
+            "them. If they do, put `redistribute = true` in its card. `--all-images` is for a report that you keep."
+        )
+    elif lost := len(ids) - len(images):
         notes.append(
             f"{lost:,} of the {len(ids):,} images of {chapter.name} were not found, or are not the files that the "
             "observers saw, so the gallery does without them. `--stimuli` says where they are."

@@ -1,7 +1,7 @@
 """From the sources that a user names to chapters."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from vlmbias.errors import InputError
 from vlmbias.probes import ProbeResults, probe_results
 from vlmbias.probes.recipes import RECIPES
 from vlmbias.prompts import NEUTRAL
+from vlmbias.public_names import public_names
 from vlmbias.report.grouping import group_by_stimuli, join
 from vlmbias.report.rows import Chapter, Row
 from vlmbias.runs.folder import RunFolder
@@ -46,15 +47,17 @@ def gather(sources: Any, names: Sequence[str], *, reparse: bool, calibrate: bool
     if not names:
         _shorten_models(rows)
     chapters = group_by_stimuli(rows)
+    shown = public_names(row.block.source for row in rows)
     for chapter in chapters:
-        models = {row.block.source: row.block.model or row.block.source for row in chapter.rows}
+        models = {row.block.source: row.block.model or shown[row.block.source] for row in chapter.rows}
         steered = {source: model for source, model in models.items() if searches.get(source)}
         chapter.searches = [
-            (model if Counter(steered.values())[model] == 1 else source, search)
+            (model if Counter(steered.values())[model] == 1 else shown[source], search)
             for source, model in steered.items()
             for search in searches[source]
         ]
         _set_probes_apart(chapter)
+        _rename_sources(chapter, shown)
         if reference:
             _add_cached_people(chapter)
         _name_rows(chapter.rows)
@@ -108,6 +111,18 @@ def _shorten_models(rows: Sequence[Row]) -> None:
     for row in rows:
         if (name := short.get(row.block.model or "")) and taken[name] == 1:
             row.block = replace(row.block, model=name)
+    public = public_names(row.block.model for row in rows if row.block.model)
+    for row in rows:
+        row.block = replace(row.block, model=public.get(row.block.model or ""))
+
+
+def _rename_sources(chapter: Chapter, shown: Mapping[str, str]) -> None:
+    """After this a source is only a name, and no longer leads to its files."""
+    for row in [*chapter.rows, *chapter.probed]:
+        row.block = replace(row.block, source=shown[row.block.source])
+    chapter.probes = [result.model_copy(update={"source": shown[result.source]}) for result in chapter.probes]
+    for source in sorted(shown, key=len, reverse=True):
+        chapter.notes = [note.replace(source, shown[source]) for note in chapter.notes]
 
 
 def _set_probes_apart(chapter: Chapter) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from vlmbias.public_names import public_name, public_setting
 from vlmbias.report.rows import Chapter, Row
 from vlmbias.runs.records import ConditionRecord, ObserverRecord, RunRecord
 from vlmbias.trials import LETTERED
@@ -80,9 +81,11 @@ def _of_run(name: str, rows: Sequence[Row], probes: Iterable[str]) -> Methods:
 def _subject(run: RunRecord) -> str:
     stimuli = run.stimuli
     cues = f"a label for each cue ({', '.join(stimuli.cues)})" if len(stimuli.cues) > 1 else "one label"
-    origin = "; ".join(filter(None, [stimuli.citation and stimuli.citation.rstrip("."), stimuli.source]))
+    origin = "; ".join(
+        filter(None, [stimuli.citation and stimuli.citation.rstrip("."), public_setting(stimuli.source)])
+    )
     return (
-        f"We tested {run.observer.model} ({_observer(run.observer)}) on the stimulus set {stimuli.name}"
+        f"We tested {public_name(run.observer.model)} ({_observer(run.observer)}) on the stimulus set {stimuli.name}"
         f"{f' [{origin}]' if origin else ''}, which has {stimuli.count:,} images in {len(stimuli.labels):,} classes, "
         f"each image with {cues}."
     )
@@ -91,7 +94,7 @@ def _subject(run: RunRecord) -> str:
 def _observer(observer: ObserverRecord) -> str:
     facts = [
         f"{observer.backend} back end",
-        observer.revision and f"revision {observer.revision}",
+        observer.revision and f"revision {public_name(observer.revision)}",
         observer.dtype,
         observer.quantization and f"{observer.quantization} quantization",
         *_settings(observer.preprocessing),
@@ -101,7 +104,7 @@ def _observer(observer: ObserverRecord) -> str:
 
 def _settings(settings: dict[str, Any]) -> list[str]:
     facts = []
-    for key, value in settings.items():
+    for key, value in public_setting(settings).items():
         if isinstance(value, dict) and "model" in value:
             value = f"{value['model']}" + (f" at revision {value['revision']}" if value.get("revision") else "")
         if key not in _UNSAID and value is not None:

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from vlmbias import __version__
+from vlmbias.public_names import public_name
 from vlmbias.report.exhibits import Section
 from vlmbias.report.rows import Chapter
 from vlmbias.report.style import DPI, printable
@@ -50,6 +51,5 @@ def _credit(chapter: Chapter) -> str:
     """Who made the stimuli, and their licence, since the gallery passes the images on."""
     record = next((row.run.stimuli for row in [*chapter.rows, *chapter.probed] if row.run), None)
     card = known_card(chapter.known) if chapter.known else record
-    return (
-        " ".join(f"{part.rstrip('.')}." for part in (card.citation, card.source, card.licence) if part) if card else ""
-    )
+    parts = (card.citation, card.source, card.licence) if card else ()
+    return " ".join(f"{public_name(part).rstrip('.')}." for part in parts if part)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from PIL import Image
@@ -17,53 +18,79 @@ from vlmbias.files import file_digest, user_path
 from vlmbias.report.rows import Chapter
 from vlmbias.stimuli import cached_folder, hub, known_card, known_names, read_image
 from vlmbias.stimuli.archives import ARCHIVE_SUFFIX, unpack
-from vlmbias.stimuli.cards import CARD_FILE, read_card
+from vlmbias.stimuli.cards import CARD_FILE, Card, read_card
 from vlmbias.stimuli.images import UnreadableImage, is_image
+from vlmbias.stimuli.licences import may_redistribute
 from vlmbias.stimuli.locating import KNOWN
 
 SIDE = 128
 _DEEPEST_CARD = 4
 
 
+@dataclass(frozen=True)
+class _Copy:
+    """Where a set's files may lie, and whether its cards let them be passed on. None is that they don't say."""
+
+    roots: list[Path]
+    is_open: bool | None
+
+    @classmethod
+    def at(cls, spec: str) -> "_Copy":
+        found = list(_trail(spec))
+        terms = (may_redistribute(card.licence, card.redistribute) for card in found if isinstance(card, Card))
+        # A card overrides the one that it points to.
+        return cls([root for root in found if isinstance(root, Path)], next((t for t in terms if t is not None), None))
+
+
 class Thumbnails:
     """Each image once, however many runs and sets show it."""
 
-    def __init__(self, stimuli: Sequence[str | Path] = ()) -> None:
+    def __init__(self, stimuli: Sequence[str | Path] = (), *, all_images: bool = False) -> None:
         """`stimuli` are where to look before the places that the runs recorded."""
         self.addresses: list[str] = []
         self._places: dict[str, int] = {}
-        self._given: list[Path] = []
+        self._all_images = all_images
+        self._given: list[_Copy] = []
         for spec in stimuli:
-            if not (roots := list(_roots(str(spec)))):
+            if not (copy := _Copy.at(str(spec))).roots:
                 raise InputError(
                     f"--stimuli {spec} is not on this machine, and a report downloads nothing. "
                     "Give a folder, an archive or a manifest, or fetch the set first."
                 )
-            self._given += roots
+            self._given.append(copy)
 
-    def of(self, chapter: Chapter, ids: Sequence[str]) -> dict[str, int]:
-        """The place in `addresses` of each of these stimuli's images that is still what the observers saw."""
-        found: dict[str, int] = {}
-        for root in self._folders(chapter):
-            missing = [id for id in ids if id not in found]
-            files = list(_images(chapter, root, missing))
-            new = {digest: path for _, path, digest in files if digest not in self._places}
-            with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-                for digest, address in zip(new, pool.map(_thumbnail, new.values()), strict=True):
-                    if address:
-                        self._places[digest] = len(self.addresses)
-                        self.addresses.append(address)
-            found |= {id: self._places[digest] for id, _, digest in files if digest in self._places}
-            if len(found) == len(ids):
+    def of(self, chapter: Chapter, ids: Sequence[str]) -> dict[str, int] | None:
+        """The place in `addresses` of each of these stimuli's images that is still what the observers saw.
+
+        None if the images may not be passed on.
+        """
+        records = [row.run.stimuli for row in chapter.rows if row.run]
+        recorded = _recorded_copies([*(r.location for r in records), chapter.known and KNOWN + chapter.known])
+        terms = [copy.is_open for copy in recorded] + [may_redistribute(r.licence, r.redistribute) for r in records]
+        files: dict[str, tuple[Path, str]] = {}
+        for copy, root in ((each, root) for each in [*self._given, *recorded] for root in each.roots):
+            here = {id: (path, digest) for id, path, digest in _images(chapter, root, [*set(ids) - files.keys()])}
+            # The card beside the images is newer than what a run recorded of it.
+            if here and not self._all_images and (False in terms if copy.is_open is None else not copy.is_open):
+                return None
+            files |= here
+            if len(files) == len(ids):
                 break
-        return found
+        new = {digest: path for _, (path, digest) in sorted(files.items()) if digest not in self._places}
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            for digest, address in zip(new, pool.map(_thumbnail, new.values()), strict=True):
+                if address:
+                    self._places[digest] = len(self.addresses)
+                    self.addresses.append(address)
+        return {id: self._places[digest] for id, (_, digest) in files.items() if digest in self._places}
 
-    def _folders(self, chapter: Chapter) -> Iterator[Path]:
-        yield from self._given
-        recorded = [row.run.stimuli.location for row in chapter.rows if row.run]
-        for spec in dict.fromkeys(filter(None, [*recorded, chapter.known and KNOWN + chapter.known])):
-            with suppress(InputError, OSError):  # what lies there now may be anything
-                yield from _roots(spec)
+
+def _recorded_copies(specs: Sequence[str | None]) -> list[_Copy]:
+    copies = []
+    for spec in dict.fromkeys(filter(None, specs)):
+        with suppress(InputError, OSError):  # what lies there now may be anything
+            copies.append(_Copy.at(spec))
+    return copies
 
 
 def _thumbnail(path: Path) -> str | None:
@@ -77,29 +104,35 @@ def _thumbnail(path: Path) -> str | None:
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def _roots(spec: str, depth: int = 0) -> Iterator[Path]:
-    """The folders that may hold a set's files. Loading the set instead could download it, and checks every file."""
+def _trail(spec: str, depth: int = 0) -> Iterator[Path | Card]:
+    """The folders that may hold a set's files, and the cards on the way there.
+
+    Loading the set instead could download it, and checks every file.
+    """
     name, path = spec.removeprefix(KNOWN), user_path(spec)
     if name in known_names() and (cached := cached_folder(name)):
-        yield cached
+        yield from (known_card(name), cached)
     if spec.startswith(hub.PREFIX):
+        yield from filter(None, [hub.known_dataset(spec.removeprefix(hub.PREFIX))])
         yield from hub.cached_copies(spec.removeprefix(hub.PREFIX))
     if not spec or not os.path.exists(path):  # noqa: PTH110 - Path.exists raises if the name is too long
         return
     yield from hub.cached_copies(spec)
     if path.is_file() and ARCHIVE_SUFFIX.search(path.name):
-        yield unpack(path)
+        yield (root := unpack(path))
+        if (root / CARD_FILE).is_file():
+            yield read_card(root / CARD_FILE)
         return
     folder = path if path.is_dir() else path.parent
     file = path if path.suffix.lower() == ".toml" else folder / CARD_FILE
     if file.is_file() and depth < _DEEPEST_CARD:
-        card = read_card(file)
+        yield (card := read_card(file))
         if card.download and card.download.path.is_dir():
             yield card.download.path
         if card.images and card.images.startswith(hub.PREFIX):
-            yield from _roots(card.images)
+            yield from _trail(card.images)
         elif card.images and (inner := (folder / user_path(card.images)).resolve()) != path.resolve():
-            yield from _roots(str(inner), depth + 1)
+            yield from _trail(str(inner), depth + 1)
     yield folder
 
 

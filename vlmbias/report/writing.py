@@ -9,6 +9,7 @@ from typing import Any
 
 from vlmbias.errors import InputError, at_least, unknown
 from vlmbias.files import user_path, write_whole
+from vlmbias.own_files import save_own
 from vlmbias.probes import ProbeResults
 from vlmbias.report.exhibits import Exhibit, Section
 from vlmbias.report.gallery import galleries
@@ -62,6 +63,7 @@ def write_report(
     title: str | None = None,
     stimuli: str | Path | Sequence[str | Path] = (),
     gallery: int = 2000,
+    all_images: bool = False,
     reference: bool = True,
     reparse: bool = False,
     calibrate: bool = False,
@@ -71,7 +73,7 @@ def write_report(
     _check_places(path, folder)
     kinds = _formats(formats, folder)
     at_least(0, gallery=gallery)
-    thumbnails = Thumbnails([stimuli] if isinstance(stimuli, str | Path) else stimuli)
+    thumbnails = Thumbnails([stimuli] if isinstance(stimuli, str | Path) else stimuli, all_images=all_images)
     names = [names] if isinstance(names, str) else names
     chapters = gather(sources, names, reparse=reparse, calibrate=calibrate, reference=reference)
     shown = galleries(chapters, thumbnails, gallery)
@@ -80,18 +82,17 @@ def write_report(
         exhibits = _named_exhibits(parts)
         for exhibit in exhibits:
             _make_files(exhibit, kinds)
-    write_whole(path, page(title or "Cue bias report", parts, thumbnails.addresses))
 
     everything = [section for _, own in parts for section in own]
     files = {f"{e.name}.{kind}": content for e in exhibits for kind, content in e.files.items() if kind in kinds}
     if paragraphs := [each.paragraph for section in everything for each in section.methods]:
         files["methods.txt"] = ("\n\n".join(paragraphs) + "\n").encode(errors="replace")
-    saved = {folder / name: content for name, content in files.items()} if folder else {}
-    for file, content in saved.items():
-        write_whole(file, content, durable=False)
+    if folder:
+        save_own(folder, files)
+    write_whole(path, page(title or "Cue bias report", parts, thumbnails.addresses))
     report = Report(
         path=path,
-        files=tuple(saved),
+        files=tuple(folder / name for name in files) if folder else (),
         sections=tuple((chapter.name, section.title) for chapter, own in parts for section in own),
         warnings=tuple(f"{who}: {message}" for section in everything for who, message in section.warnings),
         notes=tuple(note for section in everything for note in section.notes),

@@ -1,15 +1,19 @@
 """What run.json and the Parquet parts hold. docs/run-folder.md describes the format."""
 
 import operator
+import statistics
 from typing import Any
 
 import pyarrow as pa
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from vlmbias.credentials import hide_credentials
 from vlmbias.trials import LETTERED
 
 FORMAT_VERSION = 2
 """The newest that can be read. A folder has the oldest that can hold its content."""
+
+_MOST_ROUNDING = 0.5  # in mean log-probability, with 16-bit or quantized weights on other hardware
 
 TRIAL_KEY = ["condition", "id", "order", "repeat"]
 TRIAL_SCHEMA = pa.schema(
@@ -40,6 +44,30 @@ class ObserverRecord(BaseModel):
     quantization: str | None = None
     preprocessing: dict[str, Any] = {}
 
+    @field_validator("model", "revision", "preprocessing")
+    @classmethod
+    def _without_credentials(cls, value: Any) -> Any:
+        """On reading too, so that a folder that holds one still fits, and loses it when it is next written."""
+        return hide_credentials(value)
+
+
+class ServedModel(BaseModel):
+    """What an endpoint showed of the model behind a name."""
+
+    model: str | None = None
+    """What its replies call it, which may be a dated version of the name."""
+    weights: str | None = None
+    """The Hub id or folder that the server loaded, if it tells."""
+    logp: tuple[float, ...] = ()
+    """The letters' exact log-probabilities on a fixed question, which show new weights in an old folder."""
+
+    def other_weights(self, now: "ServedModel") -> str | None:
+        """How the weights are seen to differ, if they are."""
+        if self.weights and self.weights != now.weights:
+            return f"had the weights {self.weights}, and now {f'has {now.weights}' if now.weights else 'names none'}"
+        gaps = [abs(old - new) for old, new in zip(self.logp, now.logp, strict=False)]
+        return "now gives other probabilities" if gaps and statistics.mean(gaps) > _MOST_ROUNDING else None
+
 
 class StimuliRecord(BaseModel):
     name: str
@@ -52,6 +80,8 @@ class StimuliRecord(BaseModel):
     source: str | None = None
     licence: str | None = None
     citation: str | None = None
+    redistribute: bool | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Whether the images may be passed on, if the card says so outright."""
 
 
 class ConditionRecord(BaseModel):
@@ -115,4 +145,6 @@ class RunRecord(BaseModel):
     answer_prefix: str | None = None
     """The lead-in that was found for the letter readout."""
     versions: dict[str, str] = {}
+    served: dict[str, ServedModel] = Field(default={}, exclude_if=operator.not_)
+    """The model and the judges that are at endpoints, each under `NAME at ADDRESS`."""
     conditions: list[ConditionRecord] = []

@@ -1,10 +1,12 @@
 """`export`: a source's trials as CSV."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
 
 from vlmbias.errors import InputError, unknown
 from vlmbias.files import user_path, write_whole
+from vlmbias.public_names import public_names
 from vlmbias.runs import exported, psychophysics
 from vlmbias.runs.sheets import csv_text
 from vlmbias.scoring.sources import Source, load_sources
@@ -19,6 +21,8 @@ def export(source: Source, *, layout: Layout = "vlmbias", reparse: bool = False,
     if out is not None and user_path(out).exists():
         raise InputError(f"{out} already exists. Remove it, or choose another --out.")
     blocks = load_sources(source, reparse=reparse)
+    names = public_names(block.model for block in blocks if block.model)
+    blocks = [replace(block, model=names.get(block.model or "")) for block in blocks]
     first = blocks[0]
     if layout == "model-vs-human":
         if len(blocks) > 1:

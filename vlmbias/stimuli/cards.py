@@ -42,6 +42,8 @@ class Card(BaseModel):
     imagenet: dict[Name, tuple[Annotated[int, Field(ge=0, lt=1000)], ...]] = {}
     source: str | None = None
     licence: str | None = Field(default=None, validation_alias=AliasChoices("licence", "license"))
+    redistribute: bool | None = None
+    """Whether a report may hold the images. By default it may, unless `licence` is other than a known open one."""
     citation: str | None = None
     labels_from: str | None = None
     """A known set whose labels, synonyms and ImageNet classes this one shares."""

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -42,6 +43,12 @@ def cached_copies(address: str) -> list[Path]:
     return list((cache_dir() / "stimuli").glob(f"dataset-{content_key(address)[:12]}-*"))
 
 
+def known_dataset(address: str) -> Card | None:
+    """The card of the known set that this is, at any revision or split."""
+    id = PREFIX + re.split("[@#]", address)[0].casefold()
+    return next((card for card in map(known_card, known_names()) if (card.images or "").casefold() == id), None)
+
+
 def read_dataset(address: str, card: Card, cues: Sequence[str] | None) -> tuple[Card, Listing]:
     """List `ID[@REVISION][#[CONFIG/]SPLIT]`, where the id may be a path."""
     import datasets
@@ -73,9 +80,11 @@ def read_dataset(address: str, card: Card, cues: Sequence[str] | None) -> tuple[
 
 
 def _with_known_columns(card: Card, table: Table, cues: Sequence[str] | None) -> Card:
-    """A copy of a known dataset gets that set's names and phrases for its columns."""
+    """A copy of a known dataset gets that set's names and phrases for its columns, and keeps to its terms."""
     for known in map(known_card, known_names()):
         is_copy = known.columns and set(known.columns.values()) <= set(table.header)
+        if is_copy and card.licence is None and card.redistribute is None:
+            card = card.model_copy(update={"redistribute": known.redistribute})
         if is_copy and not card.cues and set(cues or ()) <= set(known.cues):
             return card.model_copy(update=known.model_dump(include={"cues", "columns", "phrases"}))
     return card

@@ -105,6 +105,7 @@ def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None) -> Check:
         source=card.source,
         licence=card.licence,
         citation=card.citation,
+        redistribute=card.redistribute,
     )
     found = _only_cues(found, cues)
     if not problems:

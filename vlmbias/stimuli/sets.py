@@ -50,6 +50,8 @@ class StimulusSet:
     source: str | None = None
     licence: str | None = None
     citation: str | None = None
+    redistribute: bool | None = None
+    """Whether the images may be passed on, if the card says so outright."""
 
     def phrase(self, cue: str) -> str:
         return self.phrases.get(cue, cue)

@@ -1,0 +1,54 @@
+"""Names for files that are passed on. The folders above a checkpoint or a run tell who the user is, and are dropped."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from vlmbias.credentials import hide_credentials
+
+# A back end, or open_clip's architecture, may stand before the path.
+_NAME = re.compile(r"(?P<prefix>open_clip:[\w.-]+/(?=/|[A-Za-z]:)|\w{2,}:(?!//))?(?P<path>.*)", re.DOTALL)
+_FROM_OUTSIDE = re.compile(r"[/\\]|~[\w.-]*[/\\]|\.\.[/\\]|[A-Za-z]:[/\\]|file://")
+
+
+def public_name(name: str) -> str:
+    """`vllm:/home/ada/tuned` becomes `vllm:tuned`. A Hub id, or a path below the working folder, stays as it is."""
+    return public_names([name])[name]
+
+
+def public_names(names: Iterable[str]) -> dict[str, str]:
+    """A different one for each name. A path keeps as many of its last folders as tell it from the others."""
+    forms = {name: _forms(name) for name in names}
+    uses = Counter(form for own in forms.values() for form in own)
+    public, seen = {}, Counter[str]()
+    for name, own in forms.items():
+        seen[form := next((form for form in own if uses[form] == 1), own[0])] += 1
+        public[name] = form if seen[form] == 1 else f"{form} ({seen[form]})"
+    return public
+
+
+def public_setting(value: Any) -> Any:
+    """A setting with each path in it, at any depth, under its public name."""
+    if isinstance(value, dict):
+        return {key: public_setting(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [public_setting(item) for item in value]
+    return public_name(value) if isinstance(value, str) else value
+
+
+def _forms(name: str) -> list[str]:
+    """What it may be called, the shortest first."""
+    name = hide_credentials(name)
+    match = _NAME.fullmatch(name)
+    if not match or not _FROM_OUTSIDE.match(match["path"]):
+        return [name]
+    parts = [part for part in re.split(r"[/\\]", match["path"]) if part]
+    users = {Path(os.path.expanduser("~")).name, *map(os.environ.get, ("USER", "LOGNAME", "USERNAME"))}  # noqa: PTH111
+    kept: list[str] = []
+    for parent, part in zip(["", *parts], parts, strict=False):
+        is_private = parent in ("home", "Users") or part in users or part.startswith("~") or part == ".."
+        kept = [] if is_private else [*kept, part]
+    return [(match["prefix"] or "") + "/".join(kept[-count:] or "~") for count in range(1, max(len(kept), 1) + 1)]
