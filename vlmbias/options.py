@@ -35,11 +35,11 @@ class ModelOptions:
     plain: bool = False
     """Run the whole model for every image and prompt, with no reuse and no feature cache."""
     assume_unchanged: bool = False
-    """Reuse the stored trials of a model of your own without asking it some of them again."""
+    """Reuse stored trials without checking that your own model, or a server's weights, are still the same."""
     trust_remote_code: bool = False
     """Run the code that comes with the model."""
     base_url: str | None = None
-    """The address of the endpoint for openai: models. The key is read from OPENAI_API_KEY."""
+    """The address of the endpoint for openai: models. Each address has its own variable for a key."""
     concurrency: int = 8
     """Requests in flight to an endpoint."""
     tensor_parallel: int = 1

@@ -61,6 +61,10 @@ class FaultyEndpoint(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests = []
         self.offers_logprobs = True
+        self.root = None
+        """The weights that its list of models names, as vLLM's does. With None it has no such list."""
+        self.listings = []
+        """The path and headers of each request for that list."""
         self.fault = lambda request: None
         """Gives the Response to send instead, or None."""
 
@@ -99,7 +103,14 @@ class _Handler(BaseHTTPRequestHandler):
             pixel = Image.open(io.BytesIO(png)).getpixel((0, 0))
         request = Request(f"{self.path}\n{self.headers}\n{text}\n{png}", body, pixel)
         self.server.requests.append(request)
-        response = self.server.fault(request) or Response(body=self.server.answer(request))
+        self.send(self.server.fault(request) or Response(body=self.server.answer(request)))
+
+    def do_GET(self):
+        self.server.listings.append(f"{self.path}\n{self.headers}")
+        models = [{"id": "other", "root": "another/model"}, {"id": "m", "root": self.server.root}]
+        self.send(Response(body={"data": models}) if self.server.root else failure(404))
+
+    def send(self, response):
         if response.status is None:
             return
         payload = (response.body if isinstance(response.body, str) else json.dumps(response.body)).encode()

@@ -229,12 +229,13 @@ def test_request_fields_and_seeds(measure, server, tmp_path):
     bodies = [request.body for request in server.trials]
     assert all((b["top_p"], b["extra"], b["temperature"]) == (0.5, {"a": [1]}, 0.7) for b in bodies)
     assert len({body["seed"] for body in bodies}) == 8 and "timeout" not in bodies[0]
-    assert "top_p 0.5, not None" in measure("--engine-option", 'extra={"a": [1]}').err
+    assert "top_p 0.5, not unset" in measure("--engine-option", 'extra={"a": [1]}').err
 
 
 def test_a_null_field_is_left_out(measure, server):
     measure("--limit", "4", "--engine-option", "temperature=null")
     assert server.trials and not [request for request in server.requests if "temperature" in request.body]
+    assert "temperature None, not unset" in measure().err
 
 
 def test_reasoning_that_uses_up_the_tokens_is_pointed_out(measure, server):

@@ -82,6 +82,30 @@ def test_another_judge_is_another_condition_and_its_failures_are_asked_again(mea
     assert len(vlmbias.score("run")) == 2
 
 
+def test_a_judge_that_changes_gives_no_verdict_under_the_first_ones_name(measure, server):
+    first, judge = server.fault, {"judge": "openai:m", "judge_base_url": server.url}
+    second = Response(body=completion("X") | {"model": "m-2026-09"})
+    server.fault = lambda request: second if "purring" in request.raw else first(request)
+    assert not measure(**judge)[0].complete
+    assert "cat2-truck2.png" not in set(vlmbias.score("run").trials["id"])
+
+    server.fault = lambda request: second
+    with pytest.raises(InputError, match="was m-2026-01, and is now m-2026-09"):
+        measure(**judge)
+    server.fault = first
+    assert list(measure(**judge).trials["mentions"]) == [["bear", "truck"]] * 3 + [["cat"], [], []]
+    server.fault = lambda request: failure(503)
+    assert measure(**judge)[0].complete
+
+    server.fault = lambda request: second
+    with pytest.raises(InputError, match="is now m-2026-09"):
+        measure(**judge)
+    assert list(vlmbias.rescore("run", out="again", **judge).trials["mentions"]) == [[]] * 6
+    server.fault = first
+    with pytest.raises(InputError, match="is now m-2026-01"):
+        vlmbias.rescore("run", out="again", **judge)
+
+
 @pytest.mark.parametrize(
     ("count", "verdict", "places"),
     [

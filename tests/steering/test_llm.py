@@ -121,7 +121,8 @@ def test_a_resumed_search_takes_the_saved_replies(tmp_path):
 
 def test_steer_with_an_llm_saves_the_conversation_and_tests_its_idea(images, tmp_path):
     llm = Scripted("PROMPT: Name it.\nPROMPT: Name the pattern.")
-    found = vlmbias.steer(Listener(), images, toward="texture", method="llm", llm=llm, budget=3, out=tmp_path)
+    options = {"method": "llm", "llm": llm, "budget": 3, "orders": 1}
+    found = vlmbias.steer(Listener(), images, toward="texture", out=tmp_path, **options)
     assert (found.steered, found.search.winner, found.candidates) == (True, "Name the pattern.", 2)
     assert [warning.code for warning in found.search.warnings] == ["budget_unspent"]
     assert "Name the pattern." in (tmp_path / found.search.conversation_file).read_text()

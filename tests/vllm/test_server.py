@@ -14,8 +14,13 @@ pytestmark = pytest.mark.vllm
 
 
 @pytest.fixture
-def measure(cli, base_url, stimuli, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "key-of-the-test")
+def key_variable(server_process):
+    return f"VLMBIAS_KEY_127_0_0_1_{server_process[1]}"
+
+
+@pytest.fixture
+def measure(cli, base_url, key_variable, stimuli, monkeypatch):
+    monkeypatch.setenv(key_variable, "key-of-the-test")
 
     def call(*arguments, model=MODEL):
         common = ("--model", f"openai:{model}", "--base-url", base_url, "--stimuli", stimuli, "--out", "run", "--json")
@@ -29,6 +34,9 @@ def test_exact_letters(measure, cli, reference, images):
     assert (result["readout"], result["n"], result["invalid"]) == ("letter", 3, 0)
     record = json.loads(Path("run/run.json").read_text())
     assert record["observer"]["preprocessing"]["logprobs"] == "exact"
+    [served] = record["served"].values()
+    # Offline, vLLM names the model's folder in the Hub's cache instead of its id.
+    assert MODEL.rpartition("/")[2] in served["weights"] and len(served["logp"]) == 26
     [prompt] = record["conditions"][0]["rendered"]
     trials = pd.read_csv(io.StringIO(cli("export", "run").out)).sort_values("id")
     for image, (_, trial) in zip(images, trials.iterrows(), strict=True):
@@ -46,12 +54,12 @@ def test_text_and_caption(measure):
         assert result["hits"]["shape"] >= 2
 
 
-def test_a_wrong_model_or_key(measure, monkeypatch):
+def test_a_wrong_model_or_key(measure, key_variable, monkeypatch):
     refused = measure(model="another")
     assert refused.status == 2 and "does not serve another" in refused.err
-    monkeypatch.setenv("OPENAI_API_KEY", "some-other-key")
+    monkeypatch.setenv(key_variable, "some-other-key")
     refused = measure(model="another")
-    assert refused.status == 2 and "refuses the key" in refused.err
+    assert refused.status == 2 and f"refuses the key. Check {key_variable}" in refused.err
 
 
 def test_a_prompt_that_is_too_long(measure):

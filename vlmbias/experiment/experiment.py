@@ -23,6 +23,7 @@ from vlmbias.observers.protocols import Observer
 from vlmbias.options import ModelOptions, split_options
 from vlmbias.prompts import Prompt, resolve_prompts
 from vlmbias.readouts import choose_readout
+from vlmbias.readouts.caption import Caption
 from vlmbias.readouts.letter import Letter
 from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.records import ConditionRecord, RunRecord, StimuliRecord
@@ -69,6 +70,8 @@ class Experiment:
         self._assume_unchanged = model_options.assume_unchanged
         self._runner: Runner | None = None
         self._is_open = False
+        self._knows_endpoints = False
+        """Whether they were checked after loading. Before that, one that is out of reach is passed over."""
         self._record = RunRecord(
             observer=self.observer.record, stimuli=_describe(self.stimuli, stimuli), seed=seed, versions=_versions()
         )
@@ -106,6 +109,9 @@ class Experiment:
         ids = [stimulus.id for stimulus in stimuli]
         jobs = self._jobs(conditions, records, stimuli)
         runner = self.load() if jobs else None
+        if runner and not self._knows_endpoints:
+            self._check_endpoints()
+            self._knows_endpoints = True
         records = self.folder.plan(records, ids)
         if runner:
             with show_progress(sum(job.trials for job in jobs), enabled=self.progress) as advance:
@@ -138,8 +144,8 @@ class Experiment:
 
     def _open(self, keys: Collection[str]) -> None:
         if not (self.observer.is_pinned or self._assume_unchanged) and self.folder.parts():
-            self.load()
-            recheck(self.folder, self.readout, keys)
+            self.observer.load()
+            recheck(self.folder, self.readout.unread() if isinstance(self.readout, Caption) else self.readout, keys)
         # A model that fails to load must leave no folder behind, or that folder would refuse the mended call.
         if not self.folder.exists or self._lacks_lead_in():
             self.load()
@@ -149,7 +155,17 @@ class Experiment:
         held = self.folder.open(self._record, table)
         if self._lacks_lead_in():
             self._use_lead_in(held.answer_prefix)
+        if held.served:
+            self._check_endpoints()
         self._is_open = True
+
+    def _check_endpoints(self) -> None:
+        judges = self.readout.served_models() if isinstance(self.readout, Caption) else {}
+        self.folder.hold_to(
+            judges | getattr(self.observer, "served_models", {}),
+            same_weights=self._assume_unchanged,
+            advice="If the weights are the same, add --assume-unchanged.",
+        )
 
     def _find_lead_in(self, readout: Letter) -> str:
         probes = self.stimuli.sample(None)[:_LEAD_IN_STIMULI]
@@ -213,6 +229,7 @@ def _describe(stimuli: StimulusSet, spec: str | Path | StimulusSet) -> StimuliRe
         source=stimuli.source,
         licence=stimuli.licence,
         citation=stimuli.citation,
+        redistribute=stimuli.redistribute,
     )
 
 

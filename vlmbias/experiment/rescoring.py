@@ -72,7 +72,10 @@ def rescore(
         reader.load()
     if len(readers) == 1:
         log.info("The stored %s are kept.", "mentions" if new_embedder else "labels")
-    folder.open(origin.record, origin.stimuli)
+    # The source's judge may have moved on to another version, which is a reason to rescore.
+    served = new_judge.served_models() if new_judge else {}
+    folder.open(origin.record.model_copy(update={"served": origin.record.served | served}), origin.stimuli)
+    folder.hold_to(served)
     rescored = []
     for block, old in zip(blocks, origin.conditions, strict=True):
         # An unfinished source stays unfinished.

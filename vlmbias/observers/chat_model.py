@@ -12,15 +12,21 @@ from vlmbias.files import content_key
 from vlmbias.observers.chat import decode_reply
 from vlmbias.observers.checkpoints import find_checkpoint, loading
 from vlmbias.observers.opening import split_prefix
+from vlmbias.runs.records import ServedModel
 
 Conversation = Sequence[Mapping[str, Any]]
 
 
-def open_chat_model(name: str, base_url: str | None = None, *, device: str = "auto") -> "ChatModel":
-    """A Hub id, a folder or `openai:NAME`. It checks the name, and loads no weights."""
+def open_chat_model(
+    name: str, base_url: str | None = None, *, device: str = "auto", one_model: bool = False
+) -> "ChatModel":
+    """A Hub id, a folder or `openai:NAME`. It checks the name, and loads no weights.
+
+    With `one_model`, an endpoint is stopped if another model starts to answer there.
+    """
     prefix, rest = split_prefix(name)
     if prefix == "openai":
-        return _EndpointChat(rest, base_url)
+        return _EndpointChat(rest, base_url, one_model)
     if prefix:
         raise InputError(f"A chat model is a Hub id, a folder or openai:NAME, not {name}.")
     if base_url:
@@ -32,6 +38,11 @@ class ChatModel(ABC):
     name: str
     revision: str | None = None
     address: str | None = None
+
+    @property
+    def served_models(self) -> dict[str, ServedModel]:
+        """What has answered, if it is at an endpoint."""
+        return {}
 
     @property
     @abstractmethod
@@ -62,13 +73,17 @@ class ChatModel(ABC):
 
 
 class _EndpointChat(ChatModel):
-    def __init__(self, name: str, base_url: str | None) -> None:
+    def __init__(self, name: str, base_url: str | None, one_model: bool) -> None:
         from vlmbias.observers.endpoint_client import EndpointClient
 
         self.name = f"openai:{name}"
-        self._client = EndpointClient(name, base_url)
+        self._client = EndpointClient(name, base_url, one_model=one_model)
         self._client.address.check_key()
         self.address = self._client.address.url
+
+    @property
+    def served_models(self) -> dict[str, ServedModel]:
+        return self._client.served()
 
     @property
     def context_tokens(self) -> int:

@@ -17,13 +17,14 @@ from pydantic import BaseModel
 
 from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.files import cache_dir, content_key, write_whole
+from vlmbias.observers.endpoint_address import Address
 from vlmbias.observers.endpoint_client import EndpointClient, Reply, RequestFailed, RequestRejected
 from vlmbias.observers.endpoint_letters import letters_at, read_letters
 from vlmbias.observers.engine_options import parse_engine_options
 from vlmbias.observers.protocols import Observer, Question, Scores
 from vlmbias.options import ModelOptions
 from vlmbias.parsing import after_thinking
-from vlmbias.runs.records import ObserverRecord
+from vlmbias.runs.records import ObserverRecord, ServedModel
 
 T = TypeVar("T")
 
@@ -41,6 +42,8 @@ class Offer(BaseModel):
     top_logprobs: int = 0
     letter_tokens: dict[int, str] = {}
     """Each token that spells a letter, if the server returns the log-probability of any token asked for."""
+    letter_logp: tuple[float, ...] = ()
+    """What those letters got at the start of the reply about the blank image."""
 
     @property
     def logprobs(self) -> str:
@@ -51,8 +54,7 @@ class EndpointObserver(Observer):
     """It gets only the pixels and the question. A first request, with a blank image, shows what it offers."""
 
     takes_opening = False
-
-    is_pinned = True
+    is_pinned = True  # hosted models answer a little differently each time, so `served_models` is checked instead
 
     def __init__(self, name: str, options: ModelOptions) -> None:
         for option in _SERVER_SETS:
@@ -60,7 +62,8 @@ class EndpointObserver(Observer):
                 raise InputError(f"--{option} has no effect on an endpoint, whose server decides that. Drop it.")
         fields = parse_engine_options(options.engine_option, ("model", "messages", "stream", "n"))
         if "api_key" in fields:
-            raise InputError("Put the key in OPENAI_API_KEY. Engine options are written to the run folder.")
+            variable = Address(options.base_url).key_variable
+            raise InputError(f"Put the key in {variable}. An engine option is a field of the request's body.")
         if fields.get("temperature") is not None:
             raise InputError("Use --temperature. --engine-option takes only temperature=null, which leaves it out.")
         wants_logprobs, cap = fields.pop("logprobs", True), fields.pop("top_logprobs", None)
@@ -81,6 +84,12 @@ class EndpointObserver(Observer):
             revision=self._offer.model,
             preprocessing={**fields, "address": self.client.address.url, "logprobs": self._offer.logprobs},
         )
+
+    @property
+    def served_models(self) -> dict[str, ServedModel]:
+        """What is behind the name now. Empty if the server is gone."""
+        offer = self._offer
+        return {} if self._unreachable else self.client.served(offer.letter_logp)
 
     @property
     def abilities(self) -> frozenset[str]:
@@ -194,8 +203,9 @@ class EndpointObserver(Observer):
             raise
         except (InputError, LookupError, TypeError, AttributeError, ValueError):
             return offer
-        has_all = reply.tokens and np.isfinite(letters_at(reply.tokens[0], ascii_uppercase)).all()
-        return exact if has_all else offer
+        if not reply.tokens or not np.isfinite(logp := letters_at(reply.tokens[0], ascii_uppercase)).all():
+            return offer
+        return exact.model_copy(update={"letter_logp": tuple(logp.round(3).tolist())})
 
     def _probe(self, offer: Offer) -> Reply:
         blank = _data_url(PIL.Image.new("RGB", (64, 64), "grey"))

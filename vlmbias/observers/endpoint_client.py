@@ -11,8 +11,10 @@ from typing import Any, TypeVar
 import openai
 from pydantic import BaseModel, Field, ValidationError
 
+from vlmbias.credentials import credentials_in, redact
 from vlmbias.errors import InputError, VlmbiasError, first_line
 from vlmbias.observers.endpoint_address import Address
+from vlmbias.runs.records import ServedModel
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,8 @@ _RETRIES_AT_FIRST = 2
 _FEWEST_FAILURES_TO_STOP = 4
 # OpenAI, Azure and Qwen turn an image down with HTTP 400 and one of these codes.
 _REFUSAL_CODES = ("content_policy_violation", "content_filter", "data_inspection_failed", "DataInspectionFailed")
+# The official client adds others from the environment, such as the organisation, which are meant for OpenAI.
+_PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-type", "content-length", "user-agent"}
 
 
 class RequestFailed(VlmbiasError):
@@ -58,10 +62,18 @@ class EndpointClient:
 
     `fields` go into every request, over the caller's own, and None drops a field. Two of them set the client instead:
     `timeout`, in seconds, and `max_retries`. The official client does the retrying, and honours Retry-After.
+
+    With `one_model`, an answer is given only if it is of the model that answered first.
     """
 
     def __init__(
-        self, model: str, base_url: str | None = None, *, concurrency: int = 8, fields: Mapping[str, Any] | None = None
+        self,
+        model: str,
+        base_url: str | None = None,
+        *,
+        concurrency: int = 8,
+        fields: Mapping[str, Any] | None = None,
+        one_model: bool = True,
     ) -> None:
         self.model = model
         self.address = Address(base_url)
@@ -74,6 +86,9 @@ class EndpointClient:
         if type(self._retries) is not int or self._retries < 0:
             raise InputError("--engine-option max_retries must be a whole number, 0 or more.")
         self._limit_field = "max_completion_tokens" if "max_completion_tokens" in self.fields else "max_tokens"
+        self._secrets = list(credentials_in(self.fields))
+        self._one_model = one_model
+        self._first: Reply | None = None
         self._has_answered = False
         self._failures = 0
         """In a row."""
@@ -97,7 +112,23 @@ class EndpointClient:
                 return self.ask(messages, **fields)
             raise
         self._has_answered = True
+        with self._lock:
+            # What a filter sends in the model's place may name no model.
+            if self._first is None and (reply.model or not reply.refused):
+                self._first = reply
+        if self._one_model and self._first and reply.model not in (None, self._first.model):
+            raise self._changed(self._first.model, reply.model)
         return reply
+
+    def served(self, logp: Sequence[float] = ()) -> dict[str, ServedModel]:
+        """What has answered, under the name by which a run folder keeps it. Empty if nothing has."""
+        if self._first is None:
+            return {}
+        return {self.place: ServedModel(model=self._first.model, weights=self._weights, logp=tuple(logp))}
+
+    @property
+    def place(self) -> str:
+        return f"{self.model} at {self.address.url}"
 
     def map(self, request: Callable[[T], R], items: Sequence[T]) -> list[R | None]:
         """Run a function that calls `ask` on each item, `concurrency` at a time. None marks a failed request.
@@ -111,13 +142,22 @@ class EndpointClient:
         if self._stop and all(result is None for result in results):
             stop, self._stop, self._failures = self._stop, None, 0
             raise stop
+        # A reply names only what was asked for, so a server that was restarted with other weights shows it just here.
+        if self._one_model and self._first and self._weights and (now := self._ask_weights()) != self._weights:
+            raise self._changed(self._weights, now)
         return results
 
     def post(self, path: str, body: Mapping[str, Any]) -> Any:
         """The JSON that a path under the base URL, or a full URL, answers with."""
         retries = self._retries if self._has_answered else min(self._retries, _RETRIES_AT_FIRST)
+        return self._send(self._client.post, path, body=body, options={"max_retries": retries})
+
+    def _send(self, method: Callable[..., Any], path: str, **arguments: Any) -> Any:
+        failure: VlmbiasError
         try:
-            return self._client.post(path, body=body, cast_to=object, options={"max_retries": retries})
+            return method(path, cast_to=object, **arguments)
+        except InputError as error:
+            failure = InputError(str(error))
         except openai.APIStatusError as error:
             failure = self._explain(error.status_code, error.body)
         except openai.APITimeoutError:
@@ -146,18 +186,52 @@ class EndpointClient:
 
     @cached_property
     def _client(self) -> Any:
-        self.address.check_key()
+        self.address.check_key(in_request=bool(self._secrets))
         # The transport logs each URL with its query.
         for name in ("httpx", "httpx2"):
             logging.getLogger(name).addFilter(self._redact_record)
         return openai.OpenAI(
             base_url=self.address.url,
             api_key=self.address.key or "none",
-            default_headers=self.address.headers,
+            default_headers={"Authorization": self.address.authorization} if self.address.has_credentials else {},
             default_query=self.address.query,
             timeout=openai.Timeout(self._timeout, connect=min(self._timeout, 10)),
             # A proxy from the environment cannot reach this machine's loopback.
-            http_client=openai.DefaultHttpxClient(trust_env=not self.address.is_loopback),
+            http_client=openai.DefaultHttpxClient(
+                trust_env=not self.address.is_loopback, event_hooks={"request": [self._guard]}
+            ),
+        )
+
+    def _guard(self, request: Any) -> None:
+        """Sees each request as it leaves, also after a redirect."""
+        if not self.address.covers(str(request.url)):
+            target = self._quote(f"{request.url.scheme}://{request.url.netloc.decode()}")
+            raise InputError(f"{self.address.url} redirects to {target}. If you trust that server, give its address.")
+        if not self.address.gets_openai_settings:
+            for name in set(request.headers) - _PLAIN_HEADERS:
+                del request.headers[name]
+            request.headers["Authorization"] = self.address.authorization
+
+    @cached_property
+    def _weights(self) -> str | None:
+        """Most providers don't tell, and some have no list of models."""
+        try:
+            return self._ask_weights(_RETRIES_AT_FIRST if self._first and self._first.from_vllm else 0)
+        except VlmbiasError:
+            return None
+
+    def _ask_weights(self, retries: int = _RETRIES) -> str | None:
+        """The Hub id or folder that the server loaded, which vLLM lists as the model's `root`."""
+        listed = self._send(self._client.get, "/models", options={"max_retries": min(retries, self._retries)})
+        try:
+            return next((self._quote(m.get("root")) or None for m in listed["data"] if m["id"] == self.model), None)
+        except (LookupError, TypeError, AttributeError):
+            return None
+
+    def _changed(self, first: str | None, now: str | None) -> VlmbiasError:
+        return VlmbiasError(
+            f"{self.place} changed from {first or 'an unnamed model'} to {now or 'an unnamed model'}. No answer of "
+            "the second is saved. Go on when the first is back, or choose another --out."
         )
 
     def _attempt(self, request: Callable[[T], R], item: T) -> R | None:
@@ -186,13 +260,16 @@ class EndpointClient:
         url = self.address.url
         if status == 401:
             # Its body is left out, since providers quote part of the key there.
-            has_key = self.address.key or self.address.headers
-            return InputError(f"{url} {'refuses the key. Check' if has_key else 'needs a key. Set'} OPENAI_API_KEY.")
+            fault = "refuses the key" if self.address.has_credentials else "needs a key"
+            return InputError(f"{url} {fault}. {self.address.key_advice}")
         body = body[0] if isinstance(body, list) and body else body  # Gemini wraps it in a list
         body = body.get("error", body) if isinstance(body, dict) else body
         message, code = (body.get("message", body), body.get("code")) if isinstance(body, dict) else (body, None)
         coded = f", {self._quote(code)}" if isinstance(code, str) else ""
         said = f"(HTTP {status}{coded}): {self._quote(message) or 'no reason given'}."
+        # Some providers answer a missing key with another status.
+        if not self.address.has_credentials and (status == 403 or re.search("(?i)api.?key|authoriz", said)):
+            said += f" It was sent no key. {self.address.key_advice}"
         if status in (402, 403) or code == "insufficient_quota":
             return InputError(f"{url} denies the use of {self.model} {said}")
         if status in (404, 405):
@@ -214,7 +291,7 @@ class EndpointClient:
             # An empty reply is the model's own only if the server says that the model had finished.
             if finish not in ("error", "abort") and (text or refused or finish in ("stop", "length")):
                 return Reply(
-                    text=self.address.redact(text).encode(errors="replace").decode(),
+                    text=self._redact(text).encode(errors="replace").decode(),
                     tokens=(choice.get("logprobs") or {}).get("content") or None,
                     refused=refused,
                     cut_off=finish == "length",
@@ -226,8 +303,11 @@ class EndpointClient:
         raise RequestFailed(f"{self.address.url} answered with no chat completion: {self._quote(answer) or 'nothing'}.")
 
     def _quote(self, said: Any) -> str:
-        text = " ".join(self.address.redact(str(said or "")).split()).rstrip(".")
+        text = " ".join(self._redact(str(said or "")).split()).rstrip(".")
         return text if len(text) <= 300 else text[:300] + "…"
+
+    def _redact(self, text: str) -> str:
+        return redact(self.address.redact(text), self._secrets)
 
     def _redact_record(self, record: logging.LogRecord) -> bool:
         record.msg, record.args = self.address.redact(record.getMessage()), ()

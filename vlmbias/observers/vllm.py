@@ -179,7 +179,7 @@ class VllmObserver(Observer):
                     prompts, [params(detokenize=False, **r.sampling) for r in batch], use_tqdm=False
                 )
             except Exception as error:
-                raise explain(error, "vLLM failed") from error
+                raise explain(error, "vLLM failed", self.settings) from error
             if not self._has_compared:
                 self._compare_tokens(batch[0], images[batch[0].image], outputs[0].prompt_token_ids)
             completions += [output.outputs[0] for output in outputs]

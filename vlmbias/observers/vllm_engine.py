@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 
+from vlmbias.credentials import credentials_in, redact
 from vlmbias.errors import InputError, VlmbiasError, first_line, import_extra, unknown
 from vlmbias.observers.checkpoints import Checkpoint
 from vlmbias.observers.engine_options import parse_engine_options
@@ -93,7 +94,7 @@ def start_engine(settings: Mapping[str, Any]) -> Any:
         try:
             return vllm.LLM(**{**defaults, **settings})
         except Exception as error:
-            raise explain(error, f"vLLM cannot load {settings['model']}") from error
+            raise explain(error, f"vLLM cannot load {settings['model']}", settings) from error
         finally:
             torch.set_num_threads = set_num_threads
 
@@ -108,13 +109,13 @@ def stop_engine(llm: Any) -> None:
     gc.collect()
 
 
-def explain(error: Exception, what: str) -> VlmbiasError:
+def explain(error: Exception, what: str, settings: Mapping[str, Any]) -> VlmbiasError:
     """One line for an error of vLLM's. Its own validation errors are no ValueError."""
     from vllm.exceptions import VLLMClientError
 
     cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else first_line(error)
     kind = InputError if isinstance(error, ValueError | TypeError | VLLMClientError) else VlmbiasError
-    return kind(f"{what}: {cause[:400]}")
+    return kind(f"{what}: {redact(cause, credentials_in(dict(settings)))[:400]}")
 
 
 @contextlib.contextmanager

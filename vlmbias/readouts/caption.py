@@ -1,7 +1,8 @@
 """The caption readout: the model describes the image, and the label nearest to its words is the answer."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from PIL.Image import Image
 
@@ -13,6 +14,7 @@ from vlmbias.readouts.base import Answer, Ask
 from vlmbias.readouts.embedder import Embedder
 from vlmbias.readouts.judges import Judge, open_judge
 from vlmbias.readouts.text import Generated
+from vlmbias.runs.records import ServedModel
 from vlmbias.stimuli.sets import StimulusSet
 
 
@@ -26,6 +28,7 @@ class Caption(Generated):
         device = str(getattr(observer, "device", "auto"))
         self._judge = open_judge(options.judge, options.judge_base_url, self.labels, stimuli.synonyms, device)
         self._embedder = Embedder(options.embedder, self.labels, device)
+        self._readers: tuple[Embedder | None, Judge | None] = self._embedder, self._judge
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | self._embedder.settings | self._judge.settings
@@ -34,6 +37,15 @@ class Caption(Generated):
         self._embedder.load()
         self._judge.load()
 
+    def unread(self) -> Self:
+        """A copy that only gets the captions, and needs neither the embedder nor the judge."""
+        other = copy.copy(self)
+        other._readers = None, None
+        return other
+
+    def served_models(self) -> dict[str, ServedModel]:
+        return self._judge.served_models()
+
     def render(self, ask: Ask) -> str:
         if ask.wording.opening and not self.observer.takes_opening:
             raise InputError(f"The reply of {self.observer.record.model} cannot be opened for it, so drop the opening.")
@@ -41,7 +53,7 @@ class Caption(Generated):
 
     def read(self, images: Sequence[Image], asks: Sequence[Ask]) -> list[list[Answer | None]]:
         rows = self.replies(images, asks)
-        answers = read_captions([r for row in rows for r in row if r is not None], self._embedder, self._judge)
+        answers = read_captions([r for row in rows for r in row if r is not None], *self._readers)
         return [[None if reply is None else answers.get(reply) for reply in row] for row in rows]
 
 

@@ -1,13 +1,15 @@
 """Which classes a caption mentions: by each label's synonyms, or as a chat model reads it."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vlmbias.errors import InputError
+from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.observers.chat_model import ChatModel, open_chat_model
 from vlmbias.parsing import LabelFinder, after_thinking
 from vlmbias.prompts import LETTERS
+from vlmbias.runs.records import ServedModel
 
 SYNONYMS = "synonyms"
 
@@ -32,6 +34,9 @@ class SynonymJudge:
 
     def load(self) -> None:
         pass
+
+    def served_models(self) -> dict[str, ServedModel]:
+        return {}
 
     def mentions(self, captions: Sequence[str]) -> Verdicts:
         return {caption: self._finder.mentions(caption) for caption in captions}
@@ -59,6 +64,13 @@ class ChatJudge:
         if not self._has_answered:
             self._model.reply([self._conversation("An image.")], max_tokens=self._max_tokens)
             self._has_answered = True
+
+    def served_models(self) -> dict[str, ServedModel]:
+        """What is behind a hosted judge's name now. Empty if its server is gone, which a finished run doesn't need."""
+        if self._model.address:
+            with contextlib.suppress(VlmbiasError):
+                self.load()
+        return self._model.served_models
 
     def mentions(self, captions: Sequence[str]) -> Verdicts:
         replies = self._model.attempt([self._conversation(text) for text in captions], max_tokens=self._max_tokens)
@@ -103,7 +115,7 @@ def open_judge(
 ) -> Judge:
     """The judge that `--judge` names. It loads no weights."""
     if name is not None and name != SYNONYMS:
-        return ChatJudge(labels, open_chat_model(name, base_url, device=device))
+        return ChatJudge(labels, open_chat_model(name, base_url, device=device, one_model=True))
     if base_url:
         raise InputError("--judge-base-url needs --judge openai:NAME.")
     return SynonymJudge(labels, synonyms)

@@ -18,7 +18,15 @@ from pydantic import ValidationError
 
 from vlmbias.errors import InputError, VlmbiasError, first_line, unknown
 from vlmbias.files import user_path, write_whole
-from vlmbias.runs.records import FORMAT_VERSION, TRIAL_KEY, TRIAL_SCHEMA, ConditionRecord, RunRecord, StimuliRecord
+from vlmbias.runs.records import (
+    FORMAT_VERSION,
+    TRIAL_KEY,
+    TRIAL_SCHEMA,
+    ConditionRecord,
+    RunRecord,
+    ServedModel,
+    StimuliRecord,
+)
 from vlmbias.trials import CUE, LOGP, Block
 
 log = logging.getLogger(__name__)
@@ -75,8 +83,8 @@ class RunFolder:
             old = getattr(held.observer, name)
             if old != value:
                 if isinstance(old, dict):
-                    name = next(key for key in old | value if old.get(key) != value.get(key))
-                    old, value = old.get(name), value.get(name)
+                    name = next(key for key in old | value if old.get(key, ...) != value.get(key, ...))
+                    old, value = old.get(name, "unset"), value.get(name, "unset")
                 raise InputError(f"{self.path} holds a run with {name} {old}, not {value}. Choose another --out.")
         if held.stimuli.digest != wanted.stimuli.digest:
             raise InputError(
@@ -99,6 +107,26 @@ class RunFolder:
             table = pa.Table.from_pandas(stimuli.sort_values("id"), preserve_index=False)
             write_whole(self.path / "stimuli.parquet", _parquet(table))
         return record
+
+    def hold_to(self, served: Mapping[str, ServedModel], *, same_weights: bool = False, advice: str = "") -> None:
+        """Record what endpoints serve, and refuse if the folder knows another model under one of those names.
+
+        `same_weights` is the user's word that weights which look different are not. `advice` says how to give it.
+        """
+        if not served:
+            return
+        with self._writing(), self._lock():
+            record = self.record
+            for place, now in served.items():
+                held = record.served.setdefault(place, now)
+                start = f"{self.path} holds another model's answers: {place}"
+                if held.model != now.model:
+                    raise InputError(f"{start} was {held.model}, and is now {now.model}. Choose another --out.")
+                if (change := held.other_weights(now)) and not same_weights:
+                    raise InputError(f"{start} {change}. Choose another --out. {advice}".strip())
+                # The first log-probabilities stay, so that small steps cannot add up unnoticed.
+                record.served[place] = now if change or not held.logp else now.model_copy(update={"logp": held.logp})
+            self._save(record)
 
     def plan(self, conditions: Sequence[ConditionRecord], ids: Sequence[str]) -> list[ConditionRecord]:
         """Record that these conditions are wanted on these stimuli. Returns them under their names in this folder."""
