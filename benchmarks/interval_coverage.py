@@ -1,6 +1,6 @@
 """How often the 95 % intervals hold the true value, and how often the tests reject a true or a false null.
 
-    python benchmarks/interval_coverage.py --stimuli cue-conflict --runs 1000
+    python -m benchmarks.interval_coverage --stimuli cue-conflict --runs 1000
 
 The observers are simulated, so the truth is known. Only the stimuli's sources are used, not their images. Where an
 experiment has sources, its intervals and tests are those that allow for them, as they are by default.
@@ -13,12 +13,14 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from tests.steering.worlds import Design, World
+from vlmbias import Wording
 from vlmbias.analysis import error_consistency, shift_between, stimulus_hits
 from vlmbias.analysis.comparison import t_test
 from vlmbias.analysis.hits import source_codes
 from vlmbias.analysis.result import Interval
 from vlmbias.analysis.summary import accuracy_interval, bias_intervals
-from vlmbias.stimuli import load_stimuli
+from vlmbias.stimuli import StimulusSet, load_stimuli
 from vlmbias.trials import CUE, SOURCE, Block
 
 CUES = ("first", "second")
@@ -131,6 +133,25 @@ def consistent_pair(rng: Generator, n: int, sources: np.ndarray | None = None, k
     return {"error consistency covered": holds(error_consistency(*blocks).reported_interval, kappa)}
 
 
+def idle_search(rng: Generator, design: Design) -> dict[str, bool]:
+    """Every prompt moves single shapes and textures at random, and none moves the bias."""
+    world = World(seed(rng), by_source=0.5, by_texture=1.0, design=design)
+    return {"steering claimed": world.search()[1] != "not_found"}
+
+
+def idle_tries(rng: Generator, design: Design, tries: int = 10) -> dict[str, bool]:
+    world = World(seed(rng), by_source=0.5, by_texture=1.0, design=design)
+    verdicts = (world.verdict(Wording(instruction=f"try {look}"), look) for look in range(1, tries + 1))
+    return {"steering claimed in any": any(verdict != "not_found" for verdict in verdicts)}
+
+
+def real_winner(rng: Generator, design: Design, effect: float) -> dict[str, bool]:
+    """An effect of 0.2 moves the bias by about 12 points, and one of 0.3 by about 18."""
+    world = World(seed(rng), planted="works", effect=effect, by_source=0.2, by_texture=0.2, design=design)
+    winner = Wording(instruction="works")
+    return {f"proved at try {look}": world.verdict(winner, look) != "not_found" for look in (1, 2)}
+
+
 def seed(rng: Generator) -> int:
     return int(rng.integers(2**32))
 
@@ -184,18 +205,29 @@ def experiments(sources: np.ndarray) -> dict[str, Experiment]:
     return found
 
 
+def steering_experiments(stimuli: StimulusSet) -> dict[str, Experiment]:
+    found: dict[str, Experiment] = {}
+    for name, design in ("default split", Design(stimuli)), ("--split sources", Design(stimuli, "sources")):
+        found[f"steer, {name}, idle prompts"] = partial(idle_search, design=design)
+        found[f"steer, {name}, ten idle tries"] = partial(idle_tries, design=design)
+        for effect in 0.2, 0.3:
+            found[f"steer, {name}, effect {effect}"] = partial(real_winner, design=design, effect=effect)
+    return found
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--stimuli", default="cue-conflict")
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=1000, help="steering, which is slow, gets a fifth as many")
     parser.add_argument("--only", default="", help="run the experiments whose names hold this text")
     arguments = parser.parse_args()
     shown = load_stimuli(arguments.stimuli)
     sources = design(Block("", None, None, "", None, shown.cues, shown.labels, shown.table().assign(pred_label=None)))
-    for name, experiment in experiments(sources).items():
-        if arguments.only in name:
-            found = (f"{event} {100 * rate:.1f}" for event, rate in rates(experiment, arguments.runs).items())
-            print(f"{name}: {', '.join(found)}", flush=True)
+    for group, runs in (experiments(sources), arguments.runs), (steering_experiments(shown), arguments.runs // 5):
+        for name, experiment in group.items():
+            if arguments.only in name:
+                found = (f"{event} {100 * rate:.1f}" for event, rate in rates(experiment, runs).items())
+                print(f"{name}: {', '.join(found)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ from vlmbias.scoring import Results
 
 def test_a_block_does_not_differ_from_itself():
     shift = paired_shift(drawn(0), drawn(0))
-    assert (shift.bias["form"], shift.accuracy, shift.interval["form"]) == (0, 0, None)
+    assert (shift.bias["form"], shift.accuracy) == (0, 0)
+    assert -0.05 < shift.interval["form"][0] < 0 < shift.interval["form"][1] < 0.05
     assert shift.p_value == shift.hits_p_value == shift.accuracy_p_value == 1
 
 

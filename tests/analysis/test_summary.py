@@ -72,7 +72,7 @@ def test_copies_of_an_answer_do_not_narrow_the_interval():
     assert tenfold.interval["form"] == approx(once.interval["form"], abs=0.005)
 
 
-def test_the_bootstrap_agrees_with_scipy():
+def test_the_interval_of_mean_hits_agrees_with_scipys_bootstrap():
     block = drawn(1, n=200, orders=4)
     first, second = stimulus_hits(block).to_numpy().T
     expected = stats.bootstrap(
@@ -89,11 +89,15 @@ def test_a_unanimous_sample_still_has_doubt():
     sources = {"source:form": list("12") * 10, "source:fill": "1"}
     result = result_of(block_of(words_of(10, 0) * 2, id=list("0123456789") * 2, **sources))
     assert result.interval["form"] == approx(proportion_confint(10, 10, method="wilson"))
-    assert result.source_interval["form"] == result.interval["form"]
+    assert result.source_interval["form"][0] <= result.interval["form"][0]
 
 
-def test_an_unknown_source_gives_no_source_interval():
-    assert result_of(block_of("ab>a ba>a", **{"source:form": ["1", None], "source:fill": "1"})).source_interval is None
+def test_the_sources_that_are_known_count_though_others_are_not():
+    words = sorted(words_of(80, 80), key=lambda word: word[3] == word[0])
+    textures = {"source:fill": ["x"] * 80 + ["y"] * 79 + [None]}  # a texture decides all its stimuli's answers
+    result = result_of(block_of(words, **textures))
+    assert np.ptp(result.source_interval["form"]) > 3 * np.ptp(result.interval["form"])
+    assert result_of(block_of(words, **{"source:fill": ""})).source_interval is None
 
 
 @pytest.mark.parametrize("seed", range(6))

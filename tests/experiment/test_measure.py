@@ -47,7 +47,7 @@ def test_a_model_that_always_says_b_flips_every_answer(measure):
             return [[vlmbias.Scores(np.log([0.1, 0.7, 0.1, 0.1])) for _ in questions] for _ in images]
 
     (result,) = measure(SaysB(), orders=4)
-    assert (result.flip_share, result.accuracy, result.bias["shape"]) == (1, 0.5, 0.5)
+    assert (result.flip_share, result.accuracy, result.bias["shape"]) == (1, 0.5, None)
 
 
 def test_only_what_is_missing_is_computed(measure):
@@ -61,6 +61,7 @@ def test_only_what_is_missing_is_computed(measure):
     assert asked(limit=12) == (4, [12])
     assert asked(limit=4) == (0, [4])
     assert asked(limit=12, prompt=["neutral", "texture"]) == (12, [12, 12])
+    assert asked(limit=12, orders=1) == (12, [12])
     assert asked(limit=12, orders=2) == (12, [12])
     assert asked() == (20, [24])
 
@@ -155,7 +156,7 @@ def test_running_out_of_memory_halves_the_batch(measure, caplog):
 
 
 def test_the_folder_is_plain_files(measure, tmp_path, cli):
-    measure(prompt="texture", limit=4)
+    measure(prompt="texture", limit=4, orders=1)
     record = json.loads((tmp_path / "run" / "run.json").read_text())
     assert record["conditions"][0]["rendered"] == [
         "Identify the primary texture in the image.\nA. ant\nB. bee\nC. cow\nD. doe\n"

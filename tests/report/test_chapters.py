@@ -89,6 +89,41 @@ def test_the_real_set_gets_cached_people_and_published_models(data, llava, cache
     assert len(page.thumbnails) == 12
 
 
+def test_one_pair_has_one_error_consistency_though_one_row_saw_the_non_conflicts(data, llava, tmp_path):
+    trials = llava.trials
+    sample = llava.only(trials["id"][trials["cue:shape"] != trials["cue:texture"]])
+    people = data / "human" / "neutral"
+    page = Page(vlmbias.write_report([data / LLAVA, sample, people], tmp_path / "r.html", gallery=0).path)
+    table = page.table("consistency-with-people")
+    expected = vlmbias.compare(sample, people)[0].error_consistency
+    assert abs(expected - 0.235) > 0.002
+    assert [float(row["error consistency"]) for row in table[:2]] == pytest.approx([expected] * 2)
+    assert [row["shared stimuli"] for row in table] == ["1200"] * 3
+    assert "the conflicts that a pair shares" in page.html
+
+
+def test_only_results_on_the_real_set_are_ranked_among_the_published(cli, data, llava, tmp_path):
+    rotated = replace(llava, trials=llava.trials.assign(order=llava.trials.index % 16))
+    real = save_run(tmp_path / "real", llava, digest=lambda id: file_digest(data / "cue-conflict" / id))
+    namesake = save_run(tmp_path / "namesake", replace(rotated, model="other"), name="cue-conflict")
+    sources = real, namesake, data / "rotated-textures"
+    assert cli("score", *sources, "--published", "--json").json["published"]["comparable"] == [True, False, False]
+    lines = cli("score", *sources, "--published").out.splitlines()
+    assert [line.split()[1:4] for line in lines if line.startswith("* ") and "marks" not in line] == [
+        ["copy", "text", "fixed"]
+    ]
+    assert "LLaVA" not in cli("score", namesake, "--published").out
+
+
+def test_a_comparison_with_the_published_says_how_the_options_were_ordered(cli, data, llava, tmp_path):
+    rotated = replace(llava, trials=llava.trials.assign(order=llava.trials.index % 16))
+    run = save_run(tmp_path / "run", rotated, digest=lambda id: file_digest(data / "cue-conflict" / id))
+    note = "were in one fixed order, and yours were rotated from stimulus to stimulus. --orders 1 follows"
+    assert note in " ".join(cli("score", run, "--published").out.split())
+    standing = next(each for each in sections(chapters_of(run)[0], None, reference=True) if each.title == STANDING)
+    assert note in standing.exhibits[0].caption
+
+
 def test_a_namesake_of_the_real_set_gets_neither(data, llava, cache, tmp_path):
     fetch_humans("human", local=data / "human" / "neutral")
     namesake, real = chapters_of(save_run(tmp_path / "run", llava, name="cue-conflict"), data / LLAVA)

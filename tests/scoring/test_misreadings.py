@@ -41,7 +41,7 @@ def test_a_perturbation_survives_the_layout_and_is_not_ranked(cli, tmp_path):
     (block,) = load_sources([write_log(tmp_path / "log.csv", ("cat", "cat", "cat1-dog2.png"))])
     table(replace(block, perturbation="noise:0.5")).to_csv(tmp_path / "noisy.csv", index=False)
     assert score(tmp_path / "noisy.csv")[0].perturbation == "noise:0.5"
-    assert "Left out, for a perturbation" in cli("score", "noisy.csv", "--published").out
+    assert "Left out of the published ranking" in cli("score", "noisy.csv", "--published").out
 
 
 def test_instructed_people_are_named_so(data):
@@ -52,7 +52,8 @@ def test_instructed_people_are_named_so(data):
 def test_no_interval_has_no_width():
     hits = np.tile([1.0, 0.0], (40, 1))
     shift = shift_between(hits, hits[:, ::-1], ["a", "b"])
-    assert (shift.bias["a"], shift.interval["a"], shift.accuracy_interval) == (-1, None, None)
+    assert shift.bias["a"] == shift.interval["a"][0] == -1 < shift.interval["a"][1] < -0.8
+    assert shift.accuracy_interval[0] < 0 < shift.accuracy_interval[1]
 
 
 @pytest.mark.parametrize("command", ["score", "export"])

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
+from vlmbias.analysis import holm
 from vlmbias.scoring import compare, consistency_matrix, load_sources, published, score
 
 LLAVA = "published/vqa/20240205_205018_llava_1_5_7b.csv"
@@ -96,6 +97,22 @@ def test_error_consistency_with_people(cli, data):
     assert max(found["p_value"], found["t_test_p_value"]) < 0.001
 
 
+def test_six_of_the_28_pairs_of_logs_differ_once_sources_are_allowed_for(cli, data):
+    found = compare(data / "published/vqa")
+    assert (len(found), sum(pair.p_holm < 0.05 for pair in found)) == (28, 6)
+    assert sum(p < 0.05 for p in holm([pair.stimulus_p_value for pair in found])) == 19
+    for pair in found:
+        low, high = pair.source_interval["shape"]
+        assert pair.p_value >= pair.stimulus_p_value
+        assert (pair.p_value < 0.05) == (low * high > 0) or 0.03 < pair.p_value < 0.07
+
+
+def test_a_table_shows_the_one_interval_that_allows_for_sources(cli, data):
+    (row,) = [line for line in cli("score", data / LLAVA).out.splitlines() if line.startswith("vqa")]
+    *_, bias, low, _, high = row.split()
+    assert (bias, float(low), float(high)) == ("61.4", approx(50.7, abs=0.5), approx(71.9, abs=0.5))
+
+
 def test_error_consistency_with_the_encoder(data):
     logs = [next(data.glob(f"published/vqa/*llava_{name}.csv")) for name in ("1_5_7b", "1_5_13b", "1_6_vicuna_7b")]
     blocks = load_sources([data / "published/clip/ViT_L_14_336_openai_CLS.csv", *logs])
@@ -132,7 +149,7 @@ def test_the_reference_table_has_every_published_count(figures):
 def test_a_log_is_listed_beside_its_own_published_point(cli, data):
     lines = cli("score", data / LLAVA, "--published").out.splitlines()
     place = next(place for place, line in enumerate(lines) if line.startswith("* "))
-    assert lines[place - 1].split() == ["LLaVA", "1.5", "7B", "text", "1200", "80.8", "61.4"]
+    assert lines[place - 1].split() == ["LLaVA", "1.5", "7B", "text", "fixed", "1200", "80.8", "61.4"]
 
 
 def test_edges_and_silhouettes_share_names_but_no_images(cli, data):

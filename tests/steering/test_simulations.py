@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.steering.worlds import World, imageless_set
+from tests.steering.worlds import World, imageless_design, imageless_set
 from vlmbias.steering.phrases import phrases_for
 
 SEARCHES = 200
@@ -14,7 +14,19 @@ def test_few_searches_claim_success_where_the_prompt_is_ignored():
     claims = sum(verdict != "not_found" for _, verdict in outcomes)
     print(f"{tempted} winners on the search half, {claims} claims")
     assert tempted > SEARCHES / 2
-    assert claims <= 0.08 * SEARCHES
+    assert claims <= 0.05 * SEARCHES
+
+
+def test_prompts_that_only_move_single_source_images_are_not_called_steering():
+    def claims(split):
+        worlds = (
+            World(seed, by_source=0.5, by_texture=1.0, design=imageless_design(split)) for seed in range(SEARCHES // 2)
+        )
+        return sum(world.search()[1] != "not_found" for world in worlds)
+
+    by_default, on_shared_textures = claims(None), claims("sources")
+    print(f"{by_default} claims, and {on_shared_textures} under --split sources")
+    assert by_default <= 5 < on_shared_textures
 
 
 def test_most_searches_find_a_planted_phrase():

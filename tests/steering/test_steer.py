@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import vlmbias
+from tests import format_1
 from tests.steering import worlds
 from tests.steering.worlds import LABELS, Listener
 from vlmbias.steering import guided, read_searches
@@ -88,6 +89,39 @@ def test_a_second_search_says_that_the_held_out_half_has_been_seen(both_ways):
     assert [s.name for s in read_searches(both_ways[0].folder)][:2] == ["toward-texture", "toward-shape"]
 
 
+def test_the_second_winners_p_value_is_tripled_and_the_same_winner_is_no_further_try(both_ways, images, tmp_path):
+    alone = search(Listener(), images, tmp_path, "shape", budget=3)
+    assert both_ways[1].p_value == pytest.approx(3 * alone.p_value)
+    again = search(Listener(), images, tmp_path, "shape", budget=3, max_accuracy_drop=4)
+    assert (again.search.winner, again.search.look, again.p_value) == (alone.search.winner, 1, alone.p_value)
+
+
+def test_the_default_split_says_what_it_drops_and_the_other_what_it_shares(cli, tmp_path):
+    model, images = f"python:{format_1.__file__}:Steerable", format_1.write_conflicts(tmp_path / "set")
+    command = "steer", "--model", model, "--stimuli", images, "--toward", "texture", "--budget", 4
+    shown, shared = cli(*command), cli(*command, "--split", "sources", "--json").json
+    halves = read_searches(tmp_path / shared["folder"])[0].halves
+    searched, held_out = (
+        {name for id in ids for name in id[:-4].split("-")} for ids in (halves.search, halves.held_out)
+    )
+    assert not searched & held_out
+    assert f"The strict split dropped {96 - len(halves.search + halves.held_out)} stimuli" in shown.out
+    assert "shared_sources" in [warning["code"] for warning in shared["warnings"]]
+
+
+def test_a_model_that_guesses_under_neutral_has_no_bias_to_steer(images, tmp_path):
+    class Waking(Listener):
+        def _logp(self, image, text):
+            guess = np.random.default_rng([7, *image.getpixel((0, 0))]).dirichlet(np.ones(5))
+            return np.log(guess) if text.startswith("What is the object") else super()._logp(image, text)
+
+    found = search(Waking(), images, tmp_path)
+    assert found.search.winner and found.best.bias["texture"] > 0.5
+    assert (found.steered, found.p_value, found.neutral.bias["texture"]) == (False, 1, None)
+    assert {found.search.neutral.bias, *(candidate.bias_shift for candidate in found.search.candidates)} == {None}
+    assert vlmbias.write_report(found, tmp_path / "report.html", gallery=0).path.is_file()
+
+
 def test_too_few_sources_are_named_before_the_search_and_with_its_result(tmp_path, caplog):
     images = worlds.write_images(tmp_path / "images", copies=2)  # one held-out shape source for each of five labels
     with pytest.raises(KeyboardInterrupt):
@@ -165,8 +199,7 @@ def test_guidance_in_a_new_folder_searches_both_ways_and_looks_once(cli, images,
     shown = cli(*command, "--method", "guidance", "--budget", 4, "--split", "strict", "--out", "run")
     assert "The dial" in shown.out
     searches = read_searches(tmp_path / "run")
-    kept = len(searches[0].halves.search + searches[0].halves.held_out)
-    assert f"The strict split dropped {120 - kept} stimuli" in shown.out
+    assert (searches[0].halves.kind, searches[0].halves.dropped) == ("strict", 0)
     assert [(len(s.candidates), s.look) for s in searches] == [(2, None), (2, None), (2, 1)]
 
 

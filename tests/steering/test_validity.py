@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 
 from tests.steering.worlds import World, imageless_set
 from vlmbias import InputError, Wording, load_stimuli
 from vlmbias.analysis import calibrated, shift_between, stimulus_hits
 from vlmbias.steering.answers import Answers
 from vlmbias.steering.goal import Goal
-from vlmbias.steering.proof import clustered_p_value, judge
+from vlmbias.steering.proof import judge, look_factor
 from vlmbias.steering.split import split_stimuli
 from vlmbias.trials import Block
 
@@ -100,22 +99,15 @@ def test_a_claim_holds_up_where_stimuli_with_one_source_move_together():
     assert naive >= 15
 
 
-def test_the_clustered_test_agrees_with_statsmodels():
-    random = np.random.default_rng(0)
-    groups = np.arange(120) % 15
-    changes = 0.5 + random.normal(0, 1, 15)[groups] + random.normal(0, 1, 120)
-    fit = sm.OLS(changes, np.ones(120)).fit(cov_type="cluster", cov_kwds={"groups": groups}, use_t=True)
-    assert clustered_p_value(changes, np.column_stack([np.arange(120), groups])) == pytest.approx(fit.pvalues[0])
-
-
-def test_the_searchs_calibration_is_that_of_the_results():
+@pytest.mark.parametrize("orders", [0, np.arange(N) // 8 % 8], ids=["fixed", "balanced"])
+def test_the_searchs_calibration_is_that_of_the_results(orders):
     random, labels = np.random.default_rng(0), tuple("abcdefgh")
     scores = random.normal(-5, 2, (N, 8)) + np.arange(8)
     scores[random.random(scores.shape) < 0.1] = np.nan
     scores[3], scores[4, 2] = np.nan, -np.inf
     names = np.array(labels, dtype=object)
     trials = pd.DataFrame(scores, columns=[f"logp:{label}" for label in labels]).assign(
-        id=[f"{i:03}" for i in range(N)], order=0, pred_label=names[np.nan_to_num(scores, nan=-99).argmax(axis=1)]
+        id=[f"{i:03}" for i in range(N)], order=orders, pred_label=names[np.nan_to_num(scores, nan=-99).argmax(axis=1)]
     )
     trials = trials.assign(pred_conf=1.0, **{"cue:x": names[TRUTH[:, 0]], "cue:y": names[TRUTH[:, 1]]})
     trials.loc[3, "pred_label"] = None
@@ -134,20 +126,46 @@ def sources(half, cue):
 
 
 def test_the_published_set_is_split_half_and_half_by_shape_source(published):
-    split = split_stimuli(published)
+    split = split_stimuli(published, "sources")
     assert (len(split.search) + len(split.held_out), split.dropped) == (1200, 0)
     assert not sources(split.search, "shape") & sources(split.held_out, "shape")
     for half in (split.search, split.held_out):
         assert set(Counter(name.rstrip("0123456789") for name in sources(half, "shape")).values()) == {5}
 
 
-def test_a_strict_split_keeps_every_cues_sources_apart_and_counts_what_it_drops(published):
-    split = split_stimuli(published, "strict")
+def test_the_default_split_keeps_every_cues_sources_apart_and_counts_what_it_drops(published):
+    split = split_stimuli(published)
+    assert split == split_stimuli(published, "strict")
     for cue in published.cues:
         assert not sources(split.search, cue) & sources(split.held_out, cue)
     assert split.dropped == 1200 - len(split.search) - len(split.held_out)
-    assert 500 < split.dropped < 700
-    assert {s.id for s in split.held_out} <= {s.id for s in split_stimuli(published).held_out}
+    assert split.dropped < 500  # sides dealt at random would drop about 600
+    assert [len(sources(half, cue)) for half in (split.search, split.held_out) for cue in published.cues] == [
+        80,
+        24,
+    ] * 2
+
+
+def test_the_default_split_is_strict_only_where_the_sources_allow_it():
+    whole = imageless_set()
+
+    def kind(sources_of):
+        return split_stimuli(
+            replace(whole, stimuli=tuple(replace(s, sources=sources_of(s)) for s in whole.stimuli))
+        ).kind
+
+    assert kind(lambda s: s.sources) == kind(lambda s: {"texture": s.sources["texture"]}) == "strict"
+    assert kind(lambda s: {}) == kind(lambda s: {"shape": s.sources["shape"]}) == "sources"
+    assert kind(lambda s: s.sources | {"texture": "the only one of its label"}) == "sources"
+
+
+def test_each_further_try_needs_stronger_evidence_and_all_together_risk_under_5_percent():
+    winner = answering((1, 64), (0, 48))
+    (first, p), (second, twice), (third, thrice) = (judge(GOAL, NEUTRAL, winner, ALONE, look) for look in (1, 2, 4))
+    assert p == pytest.approx(2 * 0.5**7, abs=0.002)  # one of the eight is the new favourite's
+    assert (first, second, third) == ("steered", "steered", "not_found")
+    assert (twice, thrice) == pytest.approx((3 * p, 10 * p))
+    assert sum(0.025 / look_factor(look) for look in range(1, 10_000)) < 0.05
 
 
 def test_no_seed_or_limit_moves_a_stimulus_to_the_other_half():

@@ -2,7 +2,7 @@
 
 import itertools
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from vlmbias.stimuli import Stimulus, StimulusSet
 
 LABELS = ("ant", "bee", "cow", "doe", "eel", "fox", "gnu", "hen")
 CUES = ("shape", "texture")
+GOAL = Goal(cue=1, max_drop=0.03)
 
 
 @cache
@@ -37,12 +38,20 @@ def imageless_set():
     return StimulusSet("simulated", CUES, LABELS, tuple(stimuli))
 
 
+class Design:
+    """A set's split as arrays, with the search half's rows first."""
+
+    def __init__(self, stimuli, kind=None):
+        split = split_stimuli(stimuli, kind)
+        everything = split.search + split.held_out
+        self.stimuli, self.searched = stimuli, len(split.search)
+        self.truth = np.array([[stimuli.labels.index(s.labels[cue]) for cue in stimuli.cues] for s in everything])
+        self.sources = source_numbers(everything, stimuli.cues)
+
+
 @cache
-def _halves():
-    split = split_stimuli(imageless_set())
-    everything = split.search + split.held_out
-    truth = np.array([[LABELS.index(s.labels[cue]) for cue in CUES] for s in everything])
-    return truth, source_numbers(everything, CUES), len(split.search)
+def imageless_design(kind=None):
+    return Design(imageless_set(), kind)
 
 
 @dataclass
@@ -51,23 +60,29 @@ class World:
 
     seed: int
     planted: str | None = None
-    """A prompt with this phrase moves evidence from shape to texture."""
+    """A prompt with this phrase moves `effect` of the evidence from shape to texture."""
+    effect: float = 0.4
     by_source: float = 0.0
     """How far each prompt moves the evidence of each shape source, one way or the other."""
+    by_texture: float = 0.0
+    """The same for each texture source."""
     favourites: float = 0.0
     """How much each prompt likes some labels, whatever the image."""
+    design: Design = field(default_factory=imageless_design)
 
     def __post_init__(self):
-        self.truth, self.sources, self.searched = _halves()
-        self.shared = np.random.default_rng(self.seed).normal(0, 0.8, (len(self.truth), len(LABELS)))
+        self.truth, self.sources, self.searched = self.design.truth, self.design.sources, self.design.searched
+        shape = len(self.truth), len(self.design.stimuli.labels)
+        self.shared = np.random.default_rng(self.seed).normal(0, 0.8, shape)
 
     def answers(self, wording, rows):
         text = candidate_text(wording)
         random = np.random.default_rng([self.seed, zlib.crc32(text.encode())])
         scores = self.shared + random.normal(0, 0.4, self.shared.shape)
-        scores += random.normal(0, self.favourites, len(LABELS))
+        scores += random.normal(0, self.favourites, scores.shape[1])
         lean = random.normal(0, self.by_source, self.sources.max() + 1)[self.sources[:, 0]]
-        lean += 0.4 * bool(self.planted and self.planted in text)
+        lean += random.normal(0, self.by_texture, self.sources.max() + 1)[self.sources[:, 1]]
+        lean += self.effect * bool(self.planted and self.planted in text)
         every = np.arange(len(scores))
         scores[every, self.truth[:, 0]] += 2.2 - lean
         scores[every, self.truth[:, 1]] += 2.2 + lean
@@ -79,14 +94,14 @@ class World:
 
     def search(self, budget=48):
         """The race of a default search toward texture, and its verdict."""
-        form, goal = Form(imageless_set(), "label"), Goal(cue=1, max_drop=0.03)
-        race = Race(self.ask, self.searched, form.neutral, goal)
+        form = Form(self.design.stimuli, "label")
+        race = Race(self.ask, self.searched, form.neutral, GOAL)
         run_search(Evolver(form, phrases_for(form.stimuli, "texture"), self.seed), race, budget)
-        if race.winner is None:
-            return race, "not_found"
-        rows = slice(self.searched, None)
-        pair = (self.answers(wording, rows) for wording in (form.neutral, race.winner.wording))
-        return race, judge(goal, *pair, self.sources[rows])[0]
+        return race, "not_found" if race.winner is None else self.verdict(race.winner.wording)
+
+    def verdict(self, wording, look=1):
+        rows, neutral = slice(self.searched, None), Form(self.design.stimuli, "label").neutral
+        return judge(GOAL, self.answers(neutral, rows), self.answers(wording, rows), self.sources[rows], look)[0]
 
 
 def write_images(folder, labels=LABELS[:5], copies=6):

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr
 
 from vlmbias.analysis.caveats import FEW
 from vlmbias.analysis.consistency import consistency_among, error_consistency
@@ -95,6 +94,8 @@ def _biases(block: Block, hits: np.ndarray) -> Shares:
 
 def t_test(first: np.ndarray, second: np.ndarray) -> float | None:
     """Student's two-sided, unpaired test of whether a hit went to the first cue (with one cue, of being a hit)."""
+    from scipy.special import stdtr  # scipy.stats takes a second to import
+
     totals = np.array([hits.sum() if hits.shape[1] > 1 else len(hits) for hits in (first, second)], dtype=float)
     freedom = totals.sum() - 2
     if freedom <= 0 or not totals.all():

@@ -1,13 +1,13 @@
 """The uncertainty of a share, such as a bias or an accuracy, and of the difference between two on the same stimuli.
 
 `sources` numbers each stimulus's source images, as stimuli x cues. Without it the stimuli are taken as independent.
+SciPy is imported where it is used, so that a plain count is scored without that wait.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betaincinv, stdtr, stdtrit  # scipy.stats takes a second to import
 
 from vlmbias.analysis.intervals import LEVEL, envelope, wilson
 from vlmbias.analysis.result import Interval
@@ -55,13 +55,16 @@ class Share:
             return float(self.whole.sum() ** 2 / (self.whole @ self.whole))
         return self.value * (1 - self.value) / variance * (stimuli - 1) / stimuli
 
+    def score_interval(self, level: float = LEVEL) -> Interval:
+        """Wilson's interval at that size."""
+        return wilson(self.value * self.size, self.size, level) or (0.0, 1.0)
+
     def interval(self, sources: np.ndarray | None = None, level: float = LEVEL) -> Interval:
         """Wilson's for a count of independent stimuli, and otherwise Korn and Graubard's (1998)."""
         if self.is_count:
-            plain = wilson(self.part.sum(), self.size, level)
+            plain = self.score_interval(level)
         else:
             plain = _korn_graubard(self.value, self.size, max(np.count_nonzero(self.whole) - 1, 1), level)
-        assert plain is not None
         extra, freedom = between_sources(self.pulls, sources)
         if np.isinf(freedom):
             return plain
@@ -85,10 +88,10 @@ def between_sources(pulls: np.ndarray, sources: np.ndarray | None) -> tuple[floa
 
 
 def difference_interval(first: Share, second: Share, sources: np.ndarray | None = None) -> Interval:
-    """For second minus first: Newcombe's (1998) combination of their own intervals, widened for shared sources."""
-    (low_1, high_1), (low_2, high_2) = first.interval(), second.interval()
+    """For second minus first: Newcombe's (1998) combination of their score intervals, widened for shared sources."""
+    (low_1, high_1), (low_2, high_2) = first.score_interval(), second.score_interval()
     # As if one more stimulus had moved each way: that few or none did is no proof that none would.
-    correlation = _correlation(first, second, less=1 / (first.whole.sum() * second.whole.sum()))
+    correlation = _correlation(first, second, less=1 / (first.size * second.size))
     extra, freedom = between_sources(second.pulls - first.pulls, sources)
     z, t = _quantile(np.inf), _quantile(freedom)
 
@@ -104,6 +107,8 @@ def score_test(first: Share, second: Share, sources: np.ndarray | None = None) -
 
     The variance is that at the pooled share. A side with few hits, all for one cue, would show none of its own.
     """
+    from scipy.special import stdtr
+
     change = second.value - first.value
     if abs(change) < 1e-12:
         return 1.0
@@ -125,6 +130,8 @@ def _correlation(first: Share, second: Share, less: float = 0.0) -> float:
 
 def _korn_graubard(share: float, size: float, freedom: float, level: float) -> Interval:
     """Clopper and Pearson's interval at an effective size, which is cut further for few degrees of freedom."""
+    from scipy.special import betaincinv
+
     tail = (1 - level) / 2
     size *= (_quantile(np.inf, tail) / _quantile(freedom, tail)) ** 2
     wins, losses = share * size, (1 - share) * size
@@ -136,4 +143,6 @@ def _korn_graubard(share: float, size: float, freedom: float, level: float) -> I
 
 def _quantile(freedom: float, tail: float = _TAIL) -> float:
     """Student's t, which is the normal distribution's z with infinite degrees of freedom."""
+    from scipy.special import stdtrit
+
     return float(stdtrit(min(freedom, 1e9), 1 - tail))
