@@ -110,12 +110,27 @@ def test_hybrids_of_real_photos_cover_every_pair_once(cli, data, tmp_path):
     assert len({s.sources["low"] for s in found.stimuli}) == 240
 
 
-def test_enlarging_photos_is_pointed_out(cli, tmp_path):
+def test_small_photos_are_enlarged_only_on_request(cli, tmp_path):
+    stripes = np.tile([100, 160], (64, 40))  # the highest frequency, which any resizing would weaken
     for label in ("fox", "owl"):
-        save(tmp_path / f"photos/{label}/1.png", np.zeros((64, 80)))
-    make = ("stimuli", "make", "frequency", "--from", "photos")
-    assert "--pixels 56 would avoid" in cli(*make, "--out", "large", "--pixels", 57).err
-    assert cli(*make, "--out", "small", "--pixels", 56).err == ""
+        save(tmp_path / f"photos/{label}/1.png", stripes)
+    save(tmp_path / "photos/owl/2.png", stripes[:40])
+    make = ("stimuli", "make", "frequency", "--from", "photos", "--out")
+
+    refused = cli(*make, "none")
+    assert (refused.status, "--enlarge" in refused.err, (tmp_path / "none").exists()) == (2, True, False)
+    assert "owl/2.png, and are left out" in cli(*make, "cropped", "--pixels", 60).err
+    assert [abs(pixels(s)[..., 0] - stripes[:60, :60]).max() < 3 for s in load_stimuli("cropped").stimuli] == [True] * 2
+    assert cli(*make, "large", "--enlarge").status == 0
+    assert [pixels(s).shape for s in load_stimuli("large").stimuli] == [(224, 224, 3)] * 4
+
+
+def test_small_textures_are_enlarged_only_on_request(tmp_path):
+    textures = write_images(tmp_path / "textures", "fox/1.png", "owl/1.png")
+    for label in ("fox", "owl"):
+        save(tmp_path / f"masks/{label}/1.png", MASKS["dark on white"])
+    with pytest.raises(InputError, match="under 224 px"):
+        make_silhouette_texture(tmp_path / "masks", textures, tmp_path / "out")
 
 
 def test_frequency_refuses_what_makes_no_conflict(tmp_path):
@@ -142,7 +157,7 @@ MASKS = {
 def test_a_silhouette_is_filled_with_the_other_class(cli, tmp_path, style):
     for label, colour in (("fox", (200, 0, 0)), ("owl", (0, 0, 200))):
         save(tmp_path / f"masks/{label}/1.png", MASKS[style])
-        save(tmp_path / f"textures/{label.title()}/1.png", np.full((9, 20, 3), colour))
+        save(tmp_path / f"textures/{label.title()}/1.png", np.full((32, 50, 3), colour))
     options = "--masks masks --textures textures --out s --pixels 32 --background lime"
     assert cli("stimuli", "make", "silhouette-texture", *options.split()).status == 0
     (stimulus,) = (s for s in load_stimuli(tmp_path / "s").stimuli if s.labels == {"shape": "fox", "texture": "owl"})
@@ -155,7 +170,9 @@ def test_an_object_that_runs_off_its_mask_is_read_like_the_others(tmp_path):
     textures = write_images(tmp_path / "textures", "fox/1.png", "owl/1.png")
     save(tmp_path / "masks/fox/1.png", MASKS["dark on white"])
     save(tmp_path / "masks/owl/1.png", np.repeat([[0] * 28 + [255] * 4], 32, axis=0))
-    found = load_stimuli(make_silhouette_texture(tmp_path / "masks", textures, tmp_path / "out", pixels=32))
+    found = load_stimuli(
+        make_silhouette_texture(tmp_path / "masks", textures, tmp_path / "out", pixels=32, enlarge=True)
+    )
     (owl,) = (s for s in found.stimuli if s.labels["shape"] == "owl")
     assert (pixels(owl) == 255).all(axis=(0, 2)).tolist() == [False] * 28 + [True] * 4
 
@@ -169,7 +186,7 @@ def test_unclear_masks_are_refused_and_leave_nothing(tmp_path, second, figure, m
     save(tmp_path / "masks/fox/1.png", MASKS["dark on white"])
     save(tmp_path / "masks/owl/1.png", second)
     with pytest.raises(InputError, match=message):
-        make_silhouette_texture(tmp_path / "masks", textures, tmp_path / "out", figure=figure)
+        make_silhouette_texture(tmp_path / "masks", textures, tmp_path / "out", figure=figure, enlarge=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["masks", "textures"]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 
 import vlmbias
 from tests.stimuli.samples import manifest_text, write_images
@@ -43,6 +43,17 @@ class FirstOption(vlmbias.Observer):
         return [[vlmbias.Scores(np.log([0.7] + [0.1] * (len(q.choices) - 1))) for q in questions] for _ in images]
 
 
+class InkReader(vlmbias.Observer):
+    """Names the colour of the most pixels."""
+
+    def score_labels(self, images, questions):
+        return [[self._scores(np.asarray(image), q.choices) for q in questions] for image in images]
+
+    def _scores(self, pixels, colours):
+        counts = np.array([np.isclose(pixels, ImageColor.getrgb(name), atol=20).all(axis=2).sum() for name in colours])
+        return vlmbias.Scores(np.log((counts + 1) / (counts + 1).sum()))
+
+
 def three_cues(root):
     root.mkdir()
     rows = []
@@ -74,7 +85,9 @@ def test_three_cues_with_forty_labels(tmp_path):
 def test_every_batch_size_sees_the_same_perturbed_pixels(tmp_path):
     stimuli = load_stimuli(three_cues(tmp_path / "set"))
     noise = Perturbation("noise", 0.2)
-    expected = {noise.apply(read_image(s.path), s.digest, 3).tobytes() for s in stimuli.sample(7, seed=3)}
+    expected = {
+        noise.apply(read_image(s.path).resize((224, 224)), s.digest, 3).tobytes() for s in stimuli.sample(7, seed=3)
+    }
     for size in (1, 5):
         observer, out = ChannelReader(), tmp_path / f"run{size}"
         vlmbias.measure(
@@ -113,8 +126,8 @@ def test_the_commands_of_the_page_on_own_stimuli(cli, tmp_path):
 
 def test_the_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["own_stimuli.py", f"python:{__file__}:FirstOption"])
+    monkeypatch.setattr(sys, "argv", ["own_stimuli.py", f"python:{__file__}:InkReader"])
     runpy.run_path(str(REPOSITORY / "examples/own_stimuli.py"), run_name="__main__")
     assert capsys.readouterr().out.splitlines() == [
-        f"prompt {prompt}, font size {size}: word bias 0.5" for prompt in ("word", "ink") for size in (24, 56)
+        f"prompt {prompt}, font size {size}: word bias 0.0" for prompt in ("word", "ink") for size in (24, 56)
     ]

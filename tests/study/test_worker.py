@@ -33,6 +33,11 @@ def test_keys_that_no_readout_uses_are_listed(work):
     assert sorted(work(readouts=["label", "letter"], **keys).skipped) == ["max_tokens", "repeats"]
 
 
+@pytest.mark.parametrize(("keys", "name"), [({}, "neutral+blur:1+size=224"), ({"stored_size": True}, "neutral+blur:1")])
+def test_perturbed_images_are_brought_to_224_px_unless_the_file_says_otherwise(work, keys, name):
+    assert [result.condition for result in work(stimuli="one", perturb="blur:1", limit=2, **keys).results] == [name]
+
+
 def test_a_set_that_fails_leaves_the_others(work, tmp_path):
     (tmp_path / "runs" / "m" / "two").mkdir(parents=True)
     (tmp_path / "runs" / "m" / "two" / "run.json").write_text("{")

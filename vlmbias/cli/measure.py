@@ -18,6 +18,7 @@ def measure(
     orders: int | None = None,
     repeats: int = 1,
     perturb: list[str] | None = None,
+    stored_size: bool = False,
     cues: str | None = None,
     calibrate: bool = False,
     by: str | None = None,
@@ -52,6 +53,8 @@ def measure(
         Sample this many replies to each question, with --temperature.
     perturb
         A perturbation and its levels, such as noise:0,0.1,0.3. Each level gives a row. Repeatable.
+    stored_size
+        Perturb the images at their own size. By default their short side is first brought to 224 px.
     cues
         The cues and their order, such as shape,texture.
     calibrate
@@ -82,6 +85,7 @@ def measure(
         orders=orders,
         repeats=repeats,
         perturb=perturb or (),
+        stored_size=stored_size,
         cues=comma_list(cues),
         calibrate=calibrate,
         by=by,

@@ -42,11 +42,8 @@ def spectrum(
     check_plot_file(plot)
     found = spectra(sets, limit=limit, seed=seed)
     for each in found:
-        if each.resized:
-            log.warning(
-                f"{each.resized:,} images of {each.name} were resized and cropped to {SIZE} px, "
-                "which weakens their highest frequencies."
-            )
+        if each.small:
+            log.warning(f"{each.small:,} images of {each.name} are under {SIZE} px, and lack the highest frequencies.")
     if json:
         print_json({"spectra": [asdict(each) for each in found]})
     else:

@@ -111,6 +111,7 @@ def show(
     limit: int | None = None,
     columns: int = 6,
     perturb: list[str] | None = None,
+    stored_size: bool = False,
     cues: str | None = None,
     seed: int = 0,
 ) -> None:
@@ -128,6 +129,8 @@ def show(
         Images in a row.
     perturb
         Show each stimulus beside its perturbed forms, such as noise:0.1,0.3. May be repeated.
+    stored_size
+        Perturb the images at their own size. By default their short side is first brought to 224 px.
     cues
         The cues and their order, with commas between them.
     seed
@@ -141,7 +144,7 @@ def show(
     out = out or Path(f"{found.name}-sheet.png")
     if Path(stimuli).is_dir() and out.resolve().is_relative_to(Path(stimuli).resolve()):
         raise InputError(f"{out} would lie in the set's folder and be taken for a stimulus. Give --out elsewhere.")
-    say(draw_sheet(found, out, limit=limit, columns=columns, seed=seed, perturbations=changes))
+    say(draw_sheet(found, out, limit=limit, columns=columns, seed=seed, perturbations=changes, stored_size=stored_size))
 
 
 @make.command
@@ -153,6 +156,7 @@ def frequency(
     count: int | None = None,
     seed: int = 0,
     pixels: int = 224,
+    enlarge: bool = False,
 ) -> None:
     """Join the low frequencies of one photo with the high frequencies of a photo of another class.
 
@@ -170,10 +174,12 @@ def frequency(
         Picks the pairs of photos.
     pixels
         The side of the images.
+    enlarge
+        Enlarge small photos, which weakens their high band. By default those under --pixels are left out.
     """
     from vlmbias.stimuli import make_frequency
 
-    _made(make_frequency(photos, out, cutoff=cutoff, count=count, seed=seed, pixels=pixels))
+    _made(make_frequency(photos, out, cutoff=cutoff, count=count, seed=seed, pixels=pixels, enlarge=enlarge))
 
 
 @make.command
@@ -187,6 +193,7 @@ def silhouette_texture(
     pixels: int = 224,
     background: str = "white",
     figure: Literal["auto", "dark", "light"] = "auto",
+    enlarge: bool = False,
 ) -> None:
     """Fill the silhouette of one class with the texture of another.
 
@@ -208,12 +215,22 @@ def silhouette_texture(
         A CSS colour.
     figure
         Which part of an opaque mask is the object. `auto` takes the shade that the set's borders lack.
+    enlarge
+        Enlarge small textures, which blurs them. By default those under --pixels are left out.
     """
     from vlmbias.stimuli import make_silhouette_texture
 
     _made(
         make_silhouette_texture(
-            masks, textures, out, count=count, seed=seed, pixels=pixels, background=background, figure=figure
+            masks,
+            textures,
+            out,
+            count=count,
+            seed=seed,
+            pixels=pixels,
+            background=background,
+            figure=figure,
+            enlarge=enlarge,
         )
     )
 

@@ -8,6 +8,7 @@ from vlmbias.prompts import Prompt
 from vlmbias.readouts import Ask, Readout
 from vlmbias.runs.records import ConditionRecord
 from vlmbias.stimuli import Perturbation
+from vlmbias.stimuli.presentation import size_for
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Condition:
     orders: int | None = None
     """The rotations of the options that every stimulus is shown in. None gives each stimulus one of all there are."""
     repeats: int = 1
+    stored_size: bool = False
+    """Perturb the images at their own size, and not at the one that the levels are meant for."""
+    is_reference: bool = False
+    """Whether it is the clean reference of perturbed conditions, and so must have their size."""
 
     def describe(self, readout: Readout, seed: int) -> ConditionRecord:
         """Check it against the readout, and key it by all that its trials depend on."""
@@ -39,11 +44,16 @@ class Condition:
         # Users' stored trials lie under the key of those five entries. Any other joins it only when it is set.
         if is_balanced:
             content["balanced_orders"] = True
+        is_resized = not self.stored_size and (self.perturbation is not None or self.is_reference)
+        if size := size_for(readout.stimuli, self.perturbation) if is_resized else None:
+            content["image_size"] = size
         counts = [f"{name}={n}" for name, n in (("orders", self.orders or 1), ("repeats", self.repeats)) if n > 1]
         heat = f"temperature={readout.options.temperature:g}" if readout.samples else None
         return ConditionRecord.model_validate(
             {
-                "name": "+".join(filter(None, [self.prompt.name, spec, heat, *counts])),
+                "name": "+".join(
+                    filter(None, [self.prompt.name, spec, heat, *counts, f"size={size}" if size else None])
+                ),
                 "key": content_key(content)[:16],
                 "prompt": self.prompt.name,
                 "orders": orders,

@@ -25,6 +25,7 @@ def measure(
     orders: int | None = None,
     repeats: int = 1,
     perturb: str | Sequence[str] = (),
+    stored_size: bool = False,
     cues: Sequence[str] | None = None,
     calibrate: bool = False,
     by: str | None = None,
@@ -50,6 +51,7 @@ def measure(
             orders=orders,
             repeats=repeats,
             perturb=perturb,
+            stored_size=stored_size,
             baseline=baseline,
         )
         if calibrate and experiment.readout.needs == "generate":
@@ -70,6 +72,7 @@ def measured_conditions(
     orders: int | None = None,
     repeats: int = 1,
     perturb: str | Sequence[str] = (),
+    stored_size: bool = False,
     baseline: str | None = None,
 ) -> list[Condition]:
     """Every prompt under every perturbation. The baseline is added if it is not among the prompts."""
@@ -82,7 +85,9 @@ def measured_conditions(
             raise unknown("baseline", baseline, dict.fromkeys([*names, *known]))
         chosen = experiment.prompts([baseline, *chosen])
     perturbations: Sequence[Perturbation | None] = parse_perturbations(_several(perturb)) or [None]
-    return [Condition(each, perturbation, orders, repeats) for each in chosen for perturbation in perturbations]
+    return [
+        Condition(each, perturbation, orders, repeats, stored_size) for each in chosen for perturbation in perturbations
+    ]
 
 
 def _several(value: object) -> list[Any]:

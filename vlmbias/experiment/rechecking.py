@@ -66,13 +66,13 @@ def _reader(condition: ConditionRecord, current: Readout) -> Readout | None:
 
 
 def _ask_again(trials: Sequence[Trial], conditions: Sequence[ConditionRecord], reader: Readout) -> Iterator[Trial]:
-    """`conditions` has that of each trial. A batch has one perturbation and one seed."""
+    """`conditions` has that of each trial. A batch has one perturbation, one image size and one seed."""
     by_id, first = {stimulus.id: stimulus for stimulus in reader.stimuli.stimuli}, conditions[0]
     stimuli = [by_id[id] for id in dict.fromkeys(trial["id"] for trial in trials)]
     cells = dict.fromkeys(Cell.of(c, t["order"], t["repeat"]) for c, t in zip(conditions, trials, strict=True))
     perturbation = parse_perturbations(first.perturbation)[0] if first.perturbation else None
     runner = Runner(reader, len(stimuli), first.seed or 0)
-    for batch in runner.batches([Job(perturbation, tuple(cells), stimuli)], stimuli):
+    for batch in runner.batches([Job(perturbation, first.image_size, tuple(cells), stimuli)], stimuli):
         yield from batch
 
 

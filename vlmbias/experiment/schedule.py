@@ -15,7 +15,8 @@ from vlmbias.files import content_key
 from vlmbias.prompts import Wording
 from vlmbias.readouts import Answer, Ask, Readout
 from vlmbias.runs.records import ConditionRecord
-from vlmbias.stimuli import Perturbation, Stimulus, read_image
+from vlmbias.stimuli import Perturbation, Stimulus
+from vlmbias.stimuli.presentation import present
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class Job:
     """Stimuli that lack the same trials on the same pixels, so that each is seen once for all of them."""
 
     perturbation: Perturbation | None
+    image_size: int | None
     cells: tuple[Cell, ...]
     stimuli: Sequence[Stimulus]
 
@@ -59,20 +61,20 @@ def missing_jobs(
     rotations: Mapping[str, int],
 ) -> list[Job]:
     """`rotations` has each stimulus's one order under a balanced condition."""
-    wanted: dict[Perturbation | None, dict[Cell, None]] = defaultdict(dict)
+    wanted: dict[tuple[Perturbation | None, int | None], dict[Cell, None]] = defaultdict(dict)
     for condition, record in conditions:
         for order in record.orders:
             for repeat in range(record.repeats):
-                wanted[condition.perturbation][Cell.of(record, order, repeat)] = None
+                wanted[condition.perturbation, record.image_size][Cell.of(record, order, repeat)] = None
 
     groups = defaultdict(list)
-    for perturbation, cells in wanted.items():
+    for (perturbation, size), cells in wanted.items():
         asked = {own: [c for c in cells if not c.is_balanced or c.order == own] for own in {None, *rotations.values()}}
         for stimulus in stimuli:
             own = asked[rotations.get(stimulus.id)]
             if lacking := tuple(c for c in own if (c.key, stimulus.id, c.order, c.repeat) not in done):
-                groups[perturbation, lacking].append(stimulus)
-    return [Job(perturbation, cells, members) for (perturbation, cells), members in groups.items()]
+                groups[perturbation, size, lacking].append(stimulus)
+    return [Job(perturbation, size, cells, members) for (perturbation, size, cells), members in groups.items()]
 
 
 class Runner:
@@ -112,11 +114,7 @@ class Runner:
                     left, images = left[len(rows) :], images[len(rows) :]
 
     def _decode(self, job: Job) -> list[Image]:
-        stimuli = job.stimuli
-        images = [read_image(stimulus.path) for stimulus in stimuli]
-        if job.perturbation is None:
-            return images
-        return [job.perturbation.apply(image, s.digest, self.seed) for image, s in zip(images, stimuli, strict=True)]
+        return [present(stimulus, job.perturbation, job.image_size, self.seed) for stimulus in job.stimuli]
 
     def _read_some(self, images: list[Image], asks: list[Ask]) -> list[list[Answer | None]]:
         """The answers for as many of the first images as fit in memory."""

@@ -88,7 +88,7 @@ def sweep_figure(kind: str, series: Sequence[Series]) -> Figure:
 def _asking(row: Row) -> str:
     """What a condition has in common with the other levels of its sweep."""
     block, record = row.block, row.condition
-    asked = {"wording", "settings", "orders", "balanced_orders", "repeats"}
+    asked = {"wording", "settings", "orders", "balanced_orders", "repeats", "image_size"}
     how = record.model_dump(include=asked) if record else _plain_condition(row)
     return content_key(block.source, block.model, block.prompt, block.readout, row.calibrate, how)
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from PIL import Image, ImageOps
 from vlmbias.errors import InputError
 from vlmbias.stimuli import filters
 from vlmbias.stimuli.cards import STANDARD, known_card
-from vlmbias.stimuli.images import CROP_SHARE, centre_crop, read_image, read_layers, to_array, to_image
+from vlmbias.stimuli.images import centre_crop, read_image, read_layers, stored_size, to_array, to_image
 from vlmbias.stimuli.listing import spelling_key
 from vlmbias.stimuli.loading import load_stimuli
 from vlmbias.stimuli.making import check_options, pair_sources, refuse_filled, write_set
@@ -31,6 +32,7 @@ def make_frequency(
     count: int | None = None,
     seed: int = 0,
     pixels: int = 224,
+    enlarge: bool = False,
 ) -> Path:
     """Write grey hybrids of one photo's low band and another's high band. The cutoff doesn't change the pairing."""
     check_options(count, pixels)
@@ -40,12 +42,11 @@ def make_frequency(
         )
     refuse_filled(Path(out))
     sources = _one_cue(photos, out)
-    short_sides: set[int] = set()
+    sources = sources if enlarge else _large_enough(sources, pixels)
 
     def hybrid(low: Stimulus, high: Stimulus) -> Image.Image:
         greys = [read_image(photo.path).convert("L") for photo in (low, high)]
-        short_sides.update(min(grey.size) for grey in greys if grey.size != (pixels, pixels))
-        coarse, fine = (to_array(centre_crop(grey, pixels)) for grey in greys)
+        coarse, fine = (to_array(centre_crop(grey, pixels, enlarge=enlarge)) for grey in greys)
         return to_image(filters.low_pass(coarse, cutoff) + filters.high_pass(fine, cutoff))
 
     known = known_card("frequency-cue-conflict")
@@ -54,14 +55,7 @@ def make_frequency(
         "cues": known.cues,
         "phrases": known.phrases,
     }
-    made = _compose(Path(out), card, (sources, sources), hybrid, count, seed, ".jpg", cutoff=cutoff)
-    if short_sides and min(short_sides) * CROP_SHARE < pixels:
-        logger.warning(
-            "Photos as small as %d px were enlarged, which weakens their high band. --pixels %d would avoid that.",
-            min(short_sides),
-            min(short_sides) * CROP_SHARE,
-        )
-    return made
+    return _compose(Path(out), card, (sources, sources), hybrid, count, seed, ".jpg", cutoff=cutoff)
 
 
 def make_silhouette_texture(
@@ -74,12 +68,14 @@ def make_silhouette_texture(
     pixels: int = 224,
     background: str = "white",
     figure: Figure = "auto",
+    enlarge: bool = False,
 ) -> Path:
     """Write silhouettes that are filled with another class's texture. `figure` says which part of a mask is filled."""
     check_options(count, pixels)
     ground = rgb(background)
     refuse_filled(Path(out))
-    sources = (_one_cue(masks, out), _one_cue(textures, out))
+    outlines, fills = _one_cue(masks, out), _one_cue(textures, out)
+    sources = (outlines, fills if enlarge else _large_enough(fills, pixels))
     figure = _figure_of(sources[0]) if figure == "auto" else figure
 
     def filled(mask: Stimulus, texture: Stimulus) -> Image.Image:
@@ -107,6 +103,24 @@ def _one_cue(spec: str | Path, out: str | Path) -> StimulusSet:
             f"{spec} has the cues {', '.join(sources.cues)}. Sources need one, as in a folder for each class."
         )
     return sources
+
+
+def _large_enough(sources: StimulusSet, pixels: int) -> StimulusSet:
+    """Without the images that would have to be enlarged, which would weaken the very cue that they are to give."""
+    sides = {source.id: min(stored_size(source.path)) for source in sources.stimuli}
+    kept = tuple(source for source in sources.stimuli if sides[source.id] >= pixels)
+    (cue,) = sources.cues
+    if lost := {source.labels[cue] for source in sources.stimuli} - {source.labels[cue] for source in kept}:
+        raise InputError(
+            f"Every image of {min(lost)!r} in {sources.name} is under {pixels} px on its short side, and enlarging "
+            "would weaken its fine detail, and so move the bias. Use larger images, lower --pixels, or add --enlarge."
+        )
+    if small := [id for id, side in sides.items() if side < pixels]:
+        logger.warning(
+            "%d of the %d images of %s are under %d px, such as %s, and are left out.",
+            *(len(small), len(sides), sources.name, pixels, small[0]),
+        )
+    return replace(sources, stimuli=kept)
 
 
 def _shades(mask: Stimulus) -> tuple[np.ndarray, bool]:

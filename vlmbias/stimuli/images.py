@@ -1,6 +1,8 @@
 """Image files, read as a person sees them in a viewer."""
 
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -53,15 +55,27 @@ def read_image(path: str | Path) -> Image.Image:
 
 def read_layers(path: Path) -> Image.Image:
     """The image upright, as 8-bit RGB, or RGBA if it has transparency."""
+    with _opened(path) as file:
+        file.load()
+        image = _eight_bits(ImageOps.exif_transpose(file), path)
+        return image.convert("RGBA" if image.has_transparency_data else "RGB")
+
+
+def stored_size(path: Path) -> tuple[int, int]:
+    """The two sides, from the file's header alone, and so perhaps not upright."""
+    with _opened(path) as file:
+        return file.size
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     too_large = f"the image is past the limit of {MAX_PIXELS:,} pixels"
     Image.init()
     try:
         with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise UnreadableImage(path, too_large)
-            file.load()
-            image = _eight_bits(ImageOps.exif_transpose(file), path)
-            return image.convert("RGBA" if image.has_transparency_data else "RGB")
+            yield file
     except UnreadableImage:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -98,14 +112,16 @@ def to_image(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(np.rint(np.clip(pixels.astype(np.float64), 0, 1) * 255).astype(np.uint8))
 
 
-def centre_crop(image: Image.Image, size: int = 224) -> Image.Image:
+def centre_crop(image: Image.Image, size: int = 224, *, enlarge: bool = True) -> Image.Image:
     """ImageNet's framing: the short side resized to 256/224 of `size`, and then the centre square.
 
     An image that has that size already is taken to be framed. Enlarging it would weaken its high frequencies.
+    Without `enlarge`, a smaller image than that framing needs is only cropped. It must then cover `size`.
     """
     if image.size == (size, size):
         return image
     scale = size / CROP_SHARE / min(image.size)
+    scale = scale if enlarge else min(scale, 1)
     width, height = round(image.width * scale), round(image.height * scale)
     left, top = (width - size) // 2, (height - size) // 2
     return image.resize((width, height), Image.Resampling.BILINEAR).crop((left, top, left + size, top + size))

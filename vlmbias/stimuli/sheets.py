@@ -10,8 +10,8 @@ from PIL import ImageOps
 
 from vlmbias.errors import InputError, at_least
 from vlmbias.files import write_whole
-from vlmbias.stimuli.images import read_image
 from vlmbias.stimuli.perturbations import Perturbation
+from vlmbias.stimuli.presentation import IMAGE_SIZE, present
 from vlmbias.stimuli.sets import StimulusSet
 
 logger = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ def draw_sheet(
     columns: int = 6,
     seed: int = 0,
     perturbations: Sequence[Perturbation] = (),
+    stored_size: bool = False,
 ) -> Path:
     """Draw the sample that `--limit` and `--seed` pick. With perturbations, each stimulus gets a row of them."""
     from matplotlib.figure import Figure
@@ -40,7 +41,7 @@ def draw_sheet(
         raise InputError(f"--out must be a file that ends in .{', .'.join(_FORMATS)}, not {out}.")
     if any(out.resolve() == s.path.resolve() for s in stimuli.stimuli if s.path.name == out.name):
         raise InputError(f"{out} is one of the stimuli. Choose another --out.")
-    changes = [None, *perturbations]
+    changes, image_size = [None, *perturbations], IMAGE_SIZE if perturbations and not stored_size else None
     cells = [(stimulus, change) for stimulus in stimuli.sample(limit, seed) for change in changes]
     if len(cells) > MAX_CELLS:
         raise InputError(f"A sheet holds up to {MAX_CELLS} images, not {len(cells):,}. Lower --limit.")
@@ -55,8 +56,7 @@ def draw_sheet(
     fonts = _fonts({letter for lines in captions for line in lines for letter in line})
     figure = Figure(figsize=(width, height))
     for place, ((stimulus, change), lines) in enumerate(zip(cells, captions, strict=True)):
-        image = read_image(stimulus.path)
-        image = change.apply(image, stimulus.digest, seed) if change else image
+        image = present(stimulus, change, image_size, seed)
         left, top = _GAP_INCHES + place % columns * across, _GAP_INCHES + place // columns * down
         box = (left / width, 1 - (top + _CELL_INCHES) / height, _CELL_INCHES / width, _CELL_INCHES / height)
         axes = figure.add_axes(box, xticks=[], yticks=[])

@@ -8,12 +8,13 @@ import numpy as np
 from PIL import Image
 
 from vlmbias.errors import InputError
-from vlmbias.stimuli.images import centre_crop, read_image, to_array
+from vlmbias.stimuli.images import read_image, to_array
 from vlmbias.stimuli.loading import load_stimuli
 from vlmbias.stimuli.sets import StimulusSet
 
 SIZE = 224
-"""Every image is brought to this side, so that a ring is the same frequency in every set."""
+"""The frequencies are those of an image with this side, in cycles across the centre square of any image."""
+_LARGEST = 4 * SIZE
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,9 @@ class Spectrum:
     name: str
     n: int
     resized: int
-    """Images that had another size. Resizing weakens the highest frequencies."""
+    """Images that had another size."""
+    small: int
+    """Those of them that are too small to hold the highest frequencies."""
     frequencies: list[int]
     density: list[float]
     """log(1 + power), summed over the ring and scaled to unit area."""
@@ -51,11 +54,11 @@ def _spectrum(stimuli: StimulusSet, name: str, limit: int | None, seed: int) -> 
     cycles = np.fft.fftfreq(SIZE, 1 / SIZE)
     rings = np.rint(np.hypot(cycles[:, None], cycles)).astype(int).ravel()
     frequencies = np.arange(1, SIZE // 2 + 1)  # without the mean, and without the corners, whose rings are broken
-    sample, resized = stimuli.sample(limit, seed), 0
+    sample, sizes = stimuli.sample(limit, seed), []
     total, logged = np.zeros(SIZE * SIZE), np.zeros(SIZE * SIZE)
     for stimulus in sample:
         image = read_image(stimulus.path)
-        resized += image.size != (SIZE, SIZE)
+        sizes.append(image.size)
         own = _power(image).ravel()
         total += own
         logged += np.log1p(own)
@@ -65,21 +68,37 @@ def _spectrum(stimuli: StimulusSet, name: str, limit: int | None, seed: int) -> 
     density = logs / counts * frequencies
     if summed.sum() < 1e-9:
         raise InputError(f"Every image of {name} is one flat colour, so it has no spectrum.")
-    # Weighted so that each octave counts alike, although the last holds half of the rings.
-    weights = frequencies**-0.5
-    slope = np.polyfit(np.log(frequencies), np.log(power), 1, w=weights)[0] if (power > 1e-20).all() else None
+    sides = np.min(sizes, axis=1)
+    held = frequencies <= np.median(sides) / 2
     return Spectrum(
         name=name,
         n=len(sample),
-        resized=resized,
+        resized=sum(size != (SIZE, SIZE) for size in sizes),
+        small=int((sides < SIZE).sum()),
         frequencies=frequencies.tolist(),
         density=(density / density.sum()).tolist(),
         power=power.tolist(),
-        slope=None if slope is None else float(slope),
+        slope=_slope(frequencies[held], power[held]),
         high_share=float(summed[frequencies > frequencies[-1] / 4].sum() / summed.sum()),
     )
 
 
+def _slope(frequencies: np.ndarray, power: np.ndarray) -> float | None:
+    if len(power) < 2 or (power <= 1e-20).any():
+        return None
+    # Weighted so that each octave counts alike, although the last holds half of the rings.
+    return float(np.polyfit(np.log(frequencies), np.log(power), 1, w=frequencies**-0.5)[0])
+
+
 def _power(image: Image.Image) -> np.ndarray:
-    framed = centre_crop(image, SIZE)
-    return np.abs(np.fft.fft2(to_array(framed.convert("L")))) ** 2
+    """The centre square's power at `SIZE` x `SIZE` frequencies. Resizing it to that would weaken the highest."""
+    side = min(image.size)
+    left, top = (image.width - side) // 2, (image.height - side) // 2
+    square = image.convert("L").crop((left, top, left + side, top + side))
+    if side > _LARGEST:  # far enough above the rings to leave them as they are
+        square, side = square.resize((_LARGEST, _LARGEST), Image.Resampling.LANCZOS), _LARGEST
+    own = np.abs(np.fft.fft2(to_array(square))) ** 2 * (SIZE / side) ** 4
+    cycles = np.arange(min(side, SIZE)) - min(side, SIZE) // 2
+    power, shared = np.zeros((SIZE, SIZE)), np.ix_(cycles, cycles)
+    power[shared] = own[shared]
+    return power

@@ -42,6 +42,7 @@ class Entry(BaseModel):
     prompt: Texts = []
     prompts: Texts = []
     perturb: Texts = []
+    stored_size: bool = False
     cues: list[str] | None = None
     limit: Count | None = None
     orders: Count | None = None

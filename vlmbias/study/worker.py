@@ -143,7 +143,9 @@ def _step(experiment: Experiment, order: Order, progress: Progress) -> None:
         raise InputError(f"No prompt of the study has a wording for {readout.name}. Add neutral.")
     orders, repeats = entry.orders if readout.lists_options else 1, entry.repeats if readout.samples else 1
     perturbations: Sequence[Perturbation | None] = parse_perturbations(entry.perturb) or [None]
-    conditions = [Condition(prompt, each, orders, repeats) for prompt in prompts for each in perturbations]
+    conditions = [
+        Condition(prompt, each, orders, repeats, entry.stored_size) for prompt in prompts for each in perturbations
+    ]
     stimuli = experiment.stimuli.sample(entry.limit, entry.seed)
     pending = experiment.pending(conditions, stimuli)
     progress.trials += len(conditions) * (orders or 1) * repeats * len(stimuli)
