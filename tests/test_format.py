@@ -53,7 +53,7 @@ def test_a_run_gives_the_figures_that_it_was_written_with():
 def test_a_run_resumes_with_nothing_to_compute(copy):
     out, observer, stimuli = copy("run"), PixelReader(), FIXTURES / "stimuli-format-1"
     vlmbias.measure(observer, stimuli, prompt=["neutral", "texture"], orders=2, limit=4, out=out)
-    vlmbias.measure(observer, stimuli, readout="label", perturb="noise:0.01", out=out)
+    vlmbias.measure(observer, stimuli, readout="label", perturb="noise:0.01", stored_size=True, out=out)
     assert (observer.asked, version(out)) == ([], 1)
 
 
@@ -86,9 +86,18 @@ def test_a_probe_opens_and_resumes(copy, tmp_path):
     out, photos = copy("probe"), format_1.write_photos(tmp_path / "photos")
     before = parts(out)
     stored = probe_results(vlmbias.score(out).blocks)
-    for (result,) in stored, vlmbias.probe("frequency", Steerable(), photos, orders=1, out=out):
+    for (result,) in stored, vlmbias.probe("frequency", Steerable(), photos, orders=1, stored_size=True, out=out):
         assert (result.trials, result.accuracy, result.low_bias, result.high_bias) == (88, 1, 1, 0.25)
     assert (parts(out), version(out)) == (before, 1)
+
+
+def test_a_probe_at_224_px_joins_the_old_one_and_is_not_mixed_with_it(copy, tmp_path):
+    out, photos = copy("probe"), format_1.write_photos(tmp_path / "photos")
+    (old,) = probe_results(vlmbias.score(out).blocks)
+    (new,) = vlmbias.probe("frequency", Steerable(), photos, orders=1, out=out)
+    assert probe_results(vlmbias.score(out).blocks) == [old, new.model_copy(update={"condition": "neutral+size=224"})]
+    assert [(r.image_size, r.warnings[-1].code) for r in (old, new)] == [(None, "image_size"), (224, "small_images")]
+    assert version(out) == 2
 
 
 def test_a_study_opens_and_resumes(copy, conflicts, monkeypatch):

@@ -42,6 +42,7 @@ class Synthetic(Observer):
     """`see` gives a label's place, or None for a blind guess, which is always the first label."""
 
     shown = 0
+    is_pinned = True  # so that `shown` counts no stored trial that was only checked
 
     def score_labels(self, images, questions):
         self.shown += len(images) * len(questions)

@@ -1,11 +1,12 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
 import vlmbias
-from tests.probes.blocks import band_blocks, codes, first, frequency_blocks
+from tests.probes.blocks import band_blocks, block, codes, first, frequency_blocks
 from tests.probes.observers import PassBand
 from vlmbias import InputError
 from vlmbias.probes.model_table import read_model_table
@@ -78,7 +79,7 @@ def test_runs_are_joined_to_a_table_by_name(cli, striped, table, tmp_path):
         observer = PassBand(frequency)
         observer.name = f"lab/{name}"
         runs.append(tmp_path / name)
-        vlmbias.probe("frequency", observer, striped, out=runs[-1], limit=8)
+        vlmbias.probe("frequency", observer, striped, stored_size=True, out=runs[-1], limit=8)
     scores = table("model,score\nFine,10\nlab/coarse,30\ncoarse too,30\nblind,0\n")
     found = cli("correlate", *runs, scores, "--bias", "low_bias", "--benchmark", "score", "--json").json
 
@@ -103,7 +104,7 @@ def test_a_prompt_must_be_chosen_where_none_is_neutral():
 
 def test_published_logs_agree_with_the_table_of_their_figures(data):
     logs = sorted((data / "published" / "vqa").glob("*.csv"))[:4]
-    figures = read_model_table(data / "published" / "figures.csv", "log").loc[[log.name for log in logs]]
+    figures = read_model_table(data / "published" / "figures.csv", "log").cells.loc[[log.name for log in logs]]
     found = vlmbias.correlate(logs)
     assert 100 * found.models["cue-conflict:shape_bias"].to_numpy() == pytest.approx(
         figures["shape_bias_pct"], abs=0.01
@@ -123,7 +124,7 @@ def test_published_logs_agree_with_the_table_of_their_figures(data):
     ],
 )
 def test_numbers_as_spreadsheets_write_them(table, text, size):
-    found = read_model_table(table(text, encoding="utf-16"))
+    found = read_model_table(table(text, encoding="utf-16")).cells
     assert found.to_numpy().T.ravel() == pytest.approx([0.5, 0.25, *size], nan_ok=True)
 
 
@@ -169,10 +170,56 @@ def test_tables_are_joined_whichever_gives_the_owners(table):
     assert [vlmbias.correlate(*files).results[0].rho for files in ((biases, scores), (scores, biases))] == [-1, -1]
 
 
-@pytest.mark.parametrize(("cell", "expected"), [("0.5", ["mixed_scales"]), ("50%", ["mixed_scales"]), ("50", [])])
-def test_fractions_in_one_table_and_percentages_in_another(table, cell, expected):
+@pytest.mark.parametrize(
+    ("cell", "rho", "code"), [("0.5", None, "mixed_scales"), ("50%", 1, "too_few_models"), ("50", 1, "too_few_models")]
+)
+def test_fractions_beside_percentages_give_the_right_rho_or_none(table, cell, rho, code):
     more = table(f"model,bias,top1\nd,4,{cell}\n", "more.csv")
-    assert codes(vlmbias.correlate(table("model,bias,top1\na,1,20\nb,2,30\nc,3,40\n"), more)) == expected
+    (result,) = vlmbias.correlate(table("model,bias,top1\na,1,20\nb,2,30\nc,3,40\n"), more).results
+    assert (result.rho, result.p_value is None, codes(result)) == (rho, rho is None, [code])
+
+
+def test_percentages_beside_a_runs_shares_are_read_as_such(table):
+    runs = [block(None, first(count), model=f"m{count}") for count in (120, 160)]
+    found = vlmbias.correlate(runs, table("model,log:accuracy,bias\nm120,,1\nother,70,2\nm160,,3\n"))
+    assert (found.models["log:accuracy"].tolist(), found.results[0].rho) == ([0.6, 0.8, 0.7], 1)
+
+
+def test_models_are_compared_on_the_stimuli_that_all_saw(table):
+    # On the first 100 images the accuracies are 60, 70 and 80 %. The best model also saw 100 harder ones.
+    runs = [
+        block(None, first(count, n), model=name) for name, count, n in (("a", 60, 100), ("b", 70, 100), ("c", 80, 200))
+    ]
+    found = vlmbias.correlate(runs, table("model,bias\na,1\nb,2\nc,3\n"))
+    assert (found.results[0].rho, codes(found)) == (1, ["shared_sample"])
+
+
+def test_a_probe_at_the_stored_size_is_not_ranked_among_resized_ones(table):
+    def probed(model, low, size="+size=224"):
+        blocks = frequency_blocks(first(160), first(low), first(20), model=model)
+        return [replace(each, condition=each.condition + size) for each in blocks]
+
+    runs = probed("a", 40) + probed("a", 150, "") + probed("b", 80) + probed("c", 120) + probed("d", 150, "")
+    found = vlmbias.correlate(runs, table("model,score\na,1\nb,2\nc,3\nd,0\n"), bias="low_bias", benchmark="score")
+    assert (found.results[0].n, found.results[0].rho) == (3, 1)
+    assert "d#neutral (another image size)" in found.warnings[0].message
+
+
+def test_a_folder_with_another_prompt_counts_only_if_its_condition_is_named(striped, table, tmp_path):
+    for name, prompt in {"a": "neutral", "b": "neutral", "c": "neutral", "d": "Look. => It is a"}.items():
+        observer = PassBand(5)
+        observer.name = name
+        (last,) = vlmbias.measure(observer, striped, prompt=prompt, out=tmp_path / name)
+    sources = [table("model,bias\na,1\nb,2\nc,3\nd,4\n"), *(tmp_path / name for name in "abc")]
+    folder, picked = (vlmbias.correlate(*sources, d) for d in (tmp_path / "d", f"{tmp_path / 'd'}#{last.condition}"))
+    assert (folder.results[0].n, codes(folder)) == (3, ["left_out", "unmatched_models"])
+    assert (picked.results[0].n, codes(picked)) == (4, ["different_prompts"])
+
+
+def test_where_every_model_guesses_the_error_says_so():
+    runs = [each for name in "abc" for each in frequency_blocks(first(26), first(25), first(24), model=name)]
+    with pytest.raises(InputError, match=r"Found no bias.*a#neutral \(at chance\)"):
+        vlmbias.correlate(runs)
 
 
 def test_a_column_of_figures_with_errors_is_not_dropped_in_silence(table):
@@ -181,11 +228,11 @@ def test_a_column_of_figures_with_errors_is_not_dropped_in_silence(table):
     assert found.warnings[0].message.endswith(": sketch.")
 
 
-def test_fits_on_a_bound_and_differing_prompts_are_named(table):
+def test_fits_on_a_bound_are_named(table):
     channels = {"a": [1, 3, 1, 0, 0, 0, 0], "b": [0, 1, 3, 1, 0, 0, 0], "c": [0, 0, 1, 3, 1, 0, 0]}
     blocks = [each for model, levels in channels.items() for each in band_blocks(levels, model=model)]
     blocks += band_blocks([0, 0, 0, 0, 2, 2, 0], model="d", prompt="outline")
     found = vlmbias.correlate(blocks, table("model,score\na,1\nb,2\nc,3\nd,0\n"), bias="centre")
     assert (found.results[0].n, found.results[0].rho) == (3, 1)
-    assert codes(found) == ["unfitted", "different_prompts", "unmatched_models"]
+    assert codes(found) == ["unfitted", "unmatched_models"]
     assert "d#outline" in found.warnings[0].message

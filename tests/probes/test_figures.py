@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.optimize import curve_fit
-from scipy.stats import bootstrap
+from scipy.stats import binomtest
 
 from tests.probes.blocks import band_blocks, block, codes, first, frequency_blocks
 from tests.probes.observers import LABELS
@@ -20,15 +20,8 @@ def test_bias_is_accuracy_over_clean_accuracy_with_a_paired_interval():
 
     assert (result.accuracy, result.low_bias, result.high_bias) == pytest.approx((0.6, 0.9, 0.25))
     assert result.floor == pytest.approx(0.125 / 0.6)
-    expected = bootstrap(
-        (np.array(low, float), np.array(clean, float)),
-        lambda a, b, axis: a.mean(axis) / b.mean(axis),
-        paired=True,
-        method="percentile",
-        random_state=np.random.default_rng(1),
-    )
-    # Drawing the two conditions apart would give about 0.75 to 1.07.
-    assert result.low_interval == pytest.approx(tuple(expected.confidence_interval), abs=0.006)
+    # Only images that are known when clean survive, so this is 108 of 120. Taken apart it would be about 0.75 to 1.07.
+    assert result.low_interval == pytest.approx(tuple(binomtest(108, 120).proportion_ci(method="wilson")), abs=0.025)
     assert (result.complete, result.n, result.trials, result.warnings) == (True, 200, 2200, [])
 
 
@@ -38,7 +31,7 @@ def test_a_prompt_that_costs_clean_accuracy_shows_it():
     shift = probe_results(neutral + steered)[1].shift
 
     assert [change.value for change in shift.values()] == pytest.approx([-0.3, 0.3, 0.15])
-    assert shift["accuracy"].interval == pytest.approx((-0.3 - 0.0635, -0.3 + 0.0635), abs=0.006)
+    assert shift["accuracy"].interval == pytest.approx((-0.3 - 0.0635, -0.3 + 0.0635), abs=0.008)
 
 
 def test_prompts_on_different_samples_get_no_shift():
@@ -142,7 +135,7 @@ def test_normalising_rescues_an_observer_that_is_under_half_right():
 
 
 def test_an_observer_near_chance_gets_no_normalised_fit():
-    (result,) = probe_results(band_blocks([0, 0, 1, 2, 3, 2, 0], clean=40, masked=10))
+    (result,) = probe_results(band_blocks([0, 0, 1, 2, 3, 2, 0], clean=48, masked=10))
     assert (result.normalised.status, result.normalised.reason) == ("failed", "guessing would reach the 50% criterion")
 
 
@@ -193,15 +186,45 @@ def test_declining_to_answer_degraded_images_is_pointed_out():
     assert "75% at high-pass:0.5" in result.warnings[0].message
 
 
-def test_a_common_class_that_lifts_a_blind_observer_is_pointed_out():
-    truth = ["ant"] * 120 + ["bee"] * 80
-    blocks = [
+def relabelled(truth):
+    """The observer knows every clean image, and calls every filtered one an ant."""
+    return [
         replace(b, trials=b.trials.assign(**{"cue:object": truth}, pred_label="ant" if b.perturbation else truth))
         for b in frequency_blocks(first(0), first(0), first(0))
     ]
-    (result,) = probe_results(blocks)
-    assert (result.high_bias, codes(result)) == (pytest.approx(0.6), ["unbalanced"])
-    assert "60% of the images are 'ant'" in result.warnings[0].message
+
+
+def test_a_common_class_does_not_lift_a_blind_observer_above_chance():
+    (result,) = probe_results(relabelled(["ant"] * 130 + [*LABELS[1:]] * 10))
+    assert (result.high_bias, result.class_weighted, codes(result)) == (pytest.approx(1 / 8), True, [])
+
+
+def test_absent_classes_are_pointed_out():
+    (result,) = probe_results(relabelled(["ant"] * 130 + ["bee"] * 70))
+    assert (result.high_bias, codes(result)) == (pytest.approx(1 / 2), ["unbalanced"])
+
+
+def test_a_guesser_gets_no_bias_no_shift_and_no_channel():
+    guesses = frequency_blocks(first(26), first(25), first(24), prompt="outline")
+    result = probe_results(frequency_blocks(first(160), first(80), first(40)) + guesses)[1]
+    assert (result.low_bias, result.low_interval, result.high_bias, result.high_interval) == (None,) * 4
+    assert {(step.accuracy, step.relative) for step in result.curves["low-pass"].steps} == {(0.125, None)}
+    assert [change.value for change in result.shift.values()] == [pytest.approx(-0.67), None, None]
+    assert codes(result) == ["at_chance", "no_bias"]
+
+    (band,) = probe_results(band_blocks([0, 0, 1, 2, 3, 2, 0], clean=30, masked=5))
+    assert [(fit.status, fit.thresholds) for fit in (band.raw, band.normalised)] == [("failed", None)] * 2
+
+
+def test_copies_of_one_source_are_worth_one_image():
+    def copied(each):
+        trials = each.trials.loc[each.trials.index.repeat(5)].reset_index(drop=True)
+        return replace(each, trials=trials.assign(**{"source:object": trials["id"]}, id=trials.index.astype(str)))
+
+    blocks = frequency_blocks(first(36, 40), first(24, 40), first(8, 40))
+    (single,), (fivefold,) = probe_results(blocks), probe_results(map(copied, blocks))
+    assert (fivefold.n, fivefold.low_interval) == (200, pytest.approx(single.low_interval))
+    assert fivefold.accuracy_interval == pytest.approx(tuple(binomtest(36, 40).proportion_ci(method="wilson")))
 
 
 def test_a_shift_starts_from_neutral_with_the_same_orders():

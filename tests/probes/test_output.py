@@ -24,7 +24,9 @@ def texts(figure):
 
 
 def test_json_has_the_two_biases_and_the_folder_is_scored_again(cli, striped):
-    outcome = cli("probe", "frequency", "--model", MODEL, "--stimuli", striped, "--out", "run", "--json")
+    outcome = cli(
+        "probe", "frequency", "--model", MODEL, "--stimuli", striped, "--stored-size", "--out", "run", "--json"
+    )
     assert (outcome.json["low_bias"], outcome.json["high_bias"]) == pytest.approx((0.825, 0.3))
     assert "176 trials" in outcome.err
     assert "fewer than 100 images" in outcome.err
@@ -37,7 +39,9 @@ def test_json_has_the_two_biases_and_the_folder_is_scored_again(cli, striped):
 
 def test_the_table_keeps_a_prompt_as_text(cli, striped):
     prompts = ["--prompt", "neutral", "--prompt", "Be [bold] => It is a"]
-    outcome = cli("probe", "suppression", "--model", MODEL, "--stimuli", striped, "--limit", 8, *prompts)
+    outcome = cli(
+        "probe", "suppression", "--model", MODEL, "--stimuli", striped, "--stored-size", "--limit", 8, *prompts
+    )
     assert outcome.status == 0, outcome.err
     assert "Be [bold] => It is a" in outcome.out
     assert "Change from neutral" in outcome.out
@@ -45,7 +49,7 @@ def test_the_table_keeps_a_prompt_as_text(cli, striped):
 
 
 def test_wrong_calls_end_in_one_line(cli, striped):
-    start = ["probe", "frequency", "--model", MODEL, "--stimuli", striped, "--out", "run"]
+    start = ["probe", "frequency", "--model", MODEL, "--stimuli", striped, "--stored-size", "--out", "run"]
     Path("file").touch()
     for flags, cause in (
         (["--plot", "plot.docx"], "ends in .png"),
@@ -110,7 +114,7 @@ def test_an_unfinished_probe_is_marked_or_not_drawn(capsys):
 
 
 def test_a_plot_is_fit_for_print_whatever_the_users_style(cli, striped):
-    start = ["probe", "frequency", "--model", MODEL, "--stimuli", striped, "--limit", 8]
+    start = ["probe", "frequency", "--model", MODEL, "--stimuli", striped, "--stored-size", "--limit", 8]
     with matplotlib.rc_context({"text.usetex": True, "pdf.fonttype": 3}):
         outcomes = [cli(*start, "--plot", name) for name in ("one.pdf", "two.pdf")]
     assert [outcome.status for outcome in outcomes] == [0, 0]

@@ -13,7 +13,9 @@ GUESS = 1 / len(LABELS)
 def test_a_pass_band_is_found_between_the_right_cutoffs_under_each_prompt(striped, tmp_path):
     # At 80 px the cutoffs are 4, 8, 12, 16 and 20 cycles. The neutral prompt uses 5 cycles, and the other 14.
     prompts = ["Look at the detail. => It is a", "neutral"]
-    steered, neutral = vlmbias.probe("frequency", PassBand(5, detail=14), striped, prompt=prompts, out=tmp_path / "run")
+    steered, neutral = vlmbias.probe(
+        "frequency", PassBand(5, detail=14), striped, prompt=prompts, stored_size=True, out=tmp_path / "run"
+    )
 
     for result, below in ((neutral, 1), (steered, 3)):
         assert [s.relative for s in result.curves["low-pass"].steps] == [GUESS] * below + [1] * (5 - below)
@@ -64,7 +66,7 @@ class OneCue(Synthetic):
 )
 def test_suppression_on_colour_images_finds_the_cue_that_is_needed(tmp_path, needed, spared):
     images = write_images(tmp_path / "set", three_cues)
-    (result,) = vlmbias.probe("suppression", OneCue(needed), images, out=tmp_path / "run")
+    (result,) = vlmbias.probe("suppression", OneCue(needed), images, stored_size=True, out=tmp_path / "run")
 
     assert result.accuracy == 1
     assert result.curves[needed].steps[-1].relative == GUESS
@@ -75,4 +77,4 @@ def test_suppression_on_colour_images_finds_the_cue_that_is_needed(tmp_path, nee
         "texture": [4, 6, 8, 10, 12, 14],
         "colour": [0.2, 0.4, 0.6, 0.8, 1],
     }
-    assert not {"no_colour", "grey_images"} & set(codes(result))
+    assert not {"no_colour", "few_in_colour"} & set(codes(result))

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import vlmbias
+from tests import format_1
 from tests.probes.blocks import codes
-from tests.probes.observers import LABELS, PassBand, gratings, write_images
+from tests.probes.observers import LABELS, PassBand, Synthetic, gratings, write_images
 from tests.simulated import PixelReader, write_set
 from vlmbias import InputError, Prompt, Wording
 from vlmbias.probes import probe_results, running
@@ -22,12 +23,12 @@ def stored(folder, **options):
 
 def test_probes_share_trials_and_the_folder_gives_the_same_results(striped, tmp_path):
     observer, out = PassBand(5), tmp_path / "run"
-    frequency = vlmbias.probe("frequency", observer, striped, out=out)
-    suppression = vlmbias.probe("suppression", observer, striped, out=out, limit=8)
+    frequency = vlmbias.probe("frequency", observer, striped, stored_size=True, out=out)
+    suppression = vlmbias.probe("suppression", observer, striped, stored_size=True, out=out, limit=8)
     assert observer.shown == 11 * 16 + 14 * 8
 
     assert stored(out) == [*frequency, *suppression]
-    assert list(vlmbias.probe("frequency", observer, striped, out=out)) == list(frequency)
+    assert list(vlmbias.probe("frequency", observer, striped, stored_size=True, out=out)) == list(frequency)
     assert observer.shown == 11 * 16 + 14 * 8
     assert len(frequency.trials) == 11 * 16
     assert list(suppression[0].curves) == ["shape", "texture"]
@@ -46,13 +47,13 @@ def test_a_stopped_probe_says_so_and_goes_on(striped, tmp_path, after):
 
     observer = Stopped(5)
     with pytest.raises(KeyboardInterrupt):
-        vlmbias.probe("frequency", observer, striped, out=tmp_path / "run")
+        vlmbias.probe("frequency", observer, striped, stored_size=True, out=tmp_path / "run")
     (part,) = stored(tmp_path / "run")
     assert (part.complete, part.low_bias, part.missing) == (False, None, 11 * 16 - observer.shown)
     assert codes(part)[0] == "incomplete"
 
     observer.limit = 1000
-    (whole,) = vlmbias.probe("frequency", observer, striped, out=tmp_path / "run")
+    (whole,) = vlmbias.probe("frequency", observer, striped, stored_size=True, out=tmp_path / "run")
     assert (whole.complete, whole.low_bias, observer.shown) == (True, pytest.approx(0.825), 11 * 16)
 
 
@@ -71,7 +72,7 @@ def test_trials_and_time_are_announced_without_loading_or_warming_up(striped, tm
     observer, said = Slow(5), []
     monkeypatch.setattr(running, "perf_counter", lambda: observer.clock)
     with caplog.at_level(logging.INFO, "vlmbias"):
-        vlmbias.probe("frequency", observer, striped, out=tmp_path / "run")
+        vlmbias.probe("frequency", observer, striped, stored_size=True, out=tmp_path / "run")
 
     assert caplog.messages[0] == "11 conditions on 16 images make 176 trials."
     assert caplog.messages[-1].startswith("The 167 trials left will take about 8 minutes.")
@@ -81,10 +82,12 @@ def test_trials_and_time_are_announced_without_loading_or_warming_up(striped, tm
 
 def test_two_seeds_or_two_wordings_are_not_mixed(striped, tmp_path):
     out, observer = tmp_path / "run", PassBand(5, detail=14)
-    seeded = [vlmbias.probe("suppression", observer, striped, out=out, seed=seed)[0] for seed in (0, 1)]
+    seeded = [
+        vlmbias.probe("suppression", observer, striped, stored_size=True, out=out, seed=seed)[0] for seed in (0, 1)
+    ]
     for words in ("Look at the detail.", "Look."):
         mine = Prompt("mine", {"label": Wording(instruction=words)})
-        vlmbias.probe("frequency", observer, striped, out=out, prompt=mine, limit=8)
+        vlmbias.probe("frequency", observer, striped, stored_size=True, out=out, prompt=mine, limit=8)
 
     results = stored(out)
     assert [r.condition for r in results] == ["mine", "mine (2)", "neutral+seed=0", "neutral+seed=1"]
@@ -98,10 +101,10 @@ def test_calibration_removes_a_favourite_label(striped, tmp_path):
         def _scores(self, place, question):
             return vlmbias.Scores(super()._scores(place, question).logp - 5 * (np.arange(len(LABELS)) != 2))
 
-    (raw,) = vlmbias.probe("frequency", Partial(5), striped, out=tmp_path / "run")
-    (mended,) = vlmbias.probe("frequency", Partial(5), striped, out=tmp_path / "run", calibrate=True)
+    (raw,) = vlmbias.probe("frequency", Partial(5), striped, stored_size=True, out=tmp_path / "run")
+    (mended,) = vlmbias.probe("frequency", Partial(5), striped, stored_size=True, out=tmp_path / "run", calibrate=True)
     assert (raw.accuracy, mended.accuracy, mended.calibrated) == (1 / 8, 1, True)
-    assert "at_chance" in codes(raw)
+    assert ("at_chance" in codes(raw), raw.low_bias, mended.low_bias is None) == (True, None, False)
     assert stored(tmp_path / "run", calibrate=True) == [mended]
 
 
@@ -126,19 +129,37 @@ def test_other_wrong_calls(striped, tmp_path):
         vlmbias.probe("frequency", PassBand(5))
 
 
-def test_a_set_that_is_partly_grey_says_so(tmp_path):
-    def draw(place, copy):
-        return np.full((32, 32, 3), [0.1 * place, 0.1 * place, 0.1 * place + 0.2 * (place % 2)])
+def test_the_need_for_colour_is_measured_on_the_images_that_have_some(tmp_path):
+    class NeedsColour(Synthetic):
+        """Reads the label off red. Grey images it knows as they are, and colour ones only while they have colour."""
 
-    images = write_images(tmp_path / "set", draw)
-    vlmbias.probe("suppression", PassBand(5), images, out=tmp_path / "run")
-    (result,) = stored(tmp_path / "run")
-    assert "colour" in result.curves
-    assert any("About 50% of the images are grey" in warning.message for warning in result.warnings)
+        def see(self, image, text):
+            red, _, blue = image.getpixel((0, 0))
+            return round(red / 12) - 11 if red > 128 else round(red / 12) if blue - red > 55 else None
+
+    def draw(place, copy):
+        return np.full((16, 16, 3), [12 * place, 12 * place, 12 * place + 60] if copy else 12 * place + 132) / 255
+
+    images = write_images(tmp_path / "set", draw, copies=2)
+    (result,) = vlmbias.probe("suppression", NeedsColour(), images, stored_size=True, out=tmp_path / "run")
+    # Every colour step leaves it with the first label, which is right once in eight. Over all images it is 9 in 16.
+    assert (result.accuracy, result.curves["colour"].mean, result.curves["shape"].mean) == (1, 1 / 8, 1)
+    assert "rest on the 8 images" in result.warnings[-1].message
+    assert stored(tmp_path / "run") == [result]
+
+
+def test_the_two_kinds_of_option_order_are_two_probes(tmp_path):
+    images, out = format_1.write_photos(tmp_path / "photos"), tmp_path / "run"
+    for orders in (None, 1):
+        vlmbias.probe("frequency", format_1.Steerable(), images, orders=orders, stored_size=True, out=out)
+    assert [(r.condition, r.option_order, r.trials, r.shift) for r in stored(out)] == [
+        ("neutral", "balanced", 88, None),
+        ("neutral+orders=1", "fixed", 88, None),
+    ]
 
 
 def test_scoring_a_folder_imports_no_model_library(striped, tmp_path):
-    vlmbias.probe("frequency", PassBand(5), striped, out=tmp_path / "run", limit=8)
+    vlmbias.probe("frequency", PassBand(5), striped, stored_size=True, out=tmp_path / "run", limit=8)
     script = (
         "import sys; from vlmbias.cli.main import run;"
         "assert run(['probe', 'score', sys.argv[1]]) == 0;"
@@ -151,9 +172,9 @@ def test_scoring_a_folder_imports_no_model_library(striped, tmp_path):
 
 def test_the_time_is_announced_when_the_last_step_is_saved_already(striped, tmp_path, monkeypatch, caplog):
     observer, out = PassBand(5), tmp_path / "run"
-    vlmbias.measure(observer, striped, perturb=["high-pass:0.5"], out=out)
+    vlmbias.measure(observer, striped, perturb=["high-pass:0.5"], stored_size=True, out=out)
     monkeypatch.setattr(running, "perf_counter", lambda: 6 * observer.shown)
     with caplog.at_level(logging.INFO, "vlmbias"):
-        vlmbias.probe("frequency", observer, striped, out=out)
+        vlmbias.probe("frequency", observer, striped, stored_size=True, out=out)
     # 176 trials, less 16 saved and 9 timed, at 6 s each.
     assert caplog.messages[-1].startswith("The 151 trials left will take about 15 minutes.")

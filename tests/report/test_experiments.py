@@ -26,7 +26,7 @@ def test_each_probe_is_a_section_and_its_steps_are_no_rows(tmp_path):
     images = observers.write_images(tmp_path / "set", observers.gratings([5, 14], 80))
     options = {"readout": "label", "out": tmp_path / "run", "progress": False}
     frequency, band, suppression = (
-        vlmbias.probe(name, observers.PassBand(5), images, **options)[0]
+        vlmbias.probe(name, observers.PassBand(5), images, stored_size=name != "critical-band", **options)[0]
         for name in ("frequency", "critical-band", "suppression")
     )
     report = vlmbias.write_report(tmp_path / "run", tmp_path / "r.html")
@@ -105,7 +105,7 @@ def test_the_methods_say_what_run_json_holds(run, tmp_path):
 def test_the_methods_name_the_sample_the_orders_and_the_noise(images, tmp_path):
     options = {"limit": 8, "orders": 2, "perturb": "noise:0.01,0.02", "seed": 7, "out": tmp_path, "progress": False}
     (found,) = methods(chapters_of(vlmbias.measure(PixelReader(), images, readout="letter", **options))[0])
-    for fact in ("saw 8 of the images", "2 rotations", "noise at 0.01 and 0.02", "seed was 7"):
+    for fact in ("saw 8 of the images", "2 rotations", "noise at 0.01 and 0.02", "seed was 7", "224 px"):
         assert fact in found.paragraph
 
 

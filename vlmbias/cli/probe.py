@@ -36,7 +36,9 @@ class ProbeFlags:
     limit: int | None = None
     """Use a seeded sample of this many images, balanced over the labels."""
     orders: int | None = None
-    """Average over this many rotations of the options."""
+    """Show every image in this many rotations of the options; 1 is a fixed order. By default each gets one rotation."""
+    stored_size: bool = False
+    """Perturb the images at their own size. By default their short side is first brought to 224 px."""
     cues: str | None = None
     """The one cue that counts as the truth, if the set has several."""
     calibrate: bool = False
@@ -121,6 +123,7 @@ def _run(name: str, flags: ProbeFlags, options: dict) -> int:
         readout=flags.readout,
         limit=flags.limit,
         orders=flags.orders,
+        stored_size=flags.stored_size,
         cues=comma_list(flags.cues),
         calibrate=flags.calibrate,
         seed=flags.seed,

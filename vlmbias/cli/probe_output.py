@@ -41,6 +41,8 @@ def print_probes(results: Sequence["ProbeResult"]) -> None:
             print_wrapped(
                 f"{r.n:,} images. Accuracy {shown} is {percent(r.accuracy)}% "
                 f"({percent_range(r.accuracy_interval)}), and chance is {percent(r.chance)}%."
+                + f" The images were brought to {r.image_size} px." * bool(r.image_size)
+                + " The classes are uneven, and each counts alike." * r.class_weighted
             )
             if isinstance(r, CriticalBand):
                 _print_critical_band(r)
@@ -59,6 +61,8 @@ def _print_curves(result: "ProbeResult", curves: Sequence["Curve"]) -> None:
     rows.append([""] * 4)
     rows += [[name.replace("_", " "), "", _number(f.value), _range(f.interval)] for name, f in result.headline.items()]
     print_table(["", "accuracy", "relative", "95% interval"], rows)
+    if all(figure.value is None for figure in result.headline.values()):
+        return
     note = f"The last figures are means of relative accuracy. Guessing would give {_number(result.floor)}."
     print_wrapped(note, style="dim")
 

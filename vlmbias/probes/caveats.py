@@ -1,10 +1,10 @@
 """Signs that a probe's figures can't be trusted, beyond those of its reference condition."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from vlmbias.analysis import Caveat
 from vlmbias.analysis.caveats import MANY_INVALID
+from vlmbias.probes.answers import ABOVE_CHANCE
 from vlmbias.probes.channel import LEAST_STABLE, is_extrapolated, is_unstable
 from vlmbias.probes.results import Fit
 from vlmbias.trials import CUE, Block
@@ -19,18 +19,21 @@ NO_COLOUR = Caveat(
     code="no_colour",
     message="The colour steps were left out, as they are for grey images, which have no colour to remove.",
 )
-_ABOVE_CHANCE = 0.1
+NO_BIAS = Caveat(
+    code="no_bias",
+    message="Even the reference's answers are guesses or one habit, so no figure is given relative to them.",
+)
 
 
 def class_caveats(reference: Block) -> Iterator[Caveat]:
-    """A model that sees nothing tends to repeat one label, and then scores that label's share, not chance."""
-    counts = reference.trials.drop_duplicates("id")[CUE + reference.cues[0]].value_counts()
-    n, size = int(counts.sum()), len(reference.labels)
-    if n and counts.iloc[0] > math.ceil(n / size) and counts.iloc[0] / n > 1 / size + _ABOVE_CHANCE:
+    """A model that sees nothing tends to repeat one label. No weights bring that to chance if classes are absent."""
+    labels = reference.trials.drop_duplicates("id")[CUE + reference.cues[0]]
+    shown, size = labels.nunique(), len(reference.labels)
+    if shown < len(labels) and 1 / shown > 1 / size + ABOVE_CHANCE:
         message = (
-            f"{counts.iloc[0] / n:.0%} of the images are {counts.index[0]!r}, so a model that sees nothing and always "
-            f"says so has that accuracy, where chance is {1 / size:.0%}. The figures may overstate what survives. "
-            "Use even classes, or a --limit that the smallest class can fill."
+            f"Only {shown} of the {size} labels have images, so a model that sees nothing and always gives one of them "
+            f"scores {1 / shown:.0%}, where chance is {1 / size:.0%}. The figures may overstate what survives. "
+            "Add images of the other classes."
         )
         yield Caveat(code="unbalanced", message=message)
 

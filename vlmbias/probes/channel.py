@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from vlmbias.probes.curves import interval_around, relative
+from vlmbias.analysis.intervals import ratio
+from vlmbias.analysis.result import Interval
 from vlmbias.probes.recipes import NOISE_SDS
 from vlmbias.probes.results import Channel, Fit
 from vlmbias.stimuli.filters import BANDS
@@ -25,6 +26,8 @@ _LEAST_EXPLAINED = 0.5
 LEAST_STABLE = 0.8
 # Resamples fall into few patterns of thresholds. The commonest get the full search, and the rare ones the grid's best.
 _SEARCHED_PATTERNS = 100
+# Left out of the resampled figures at each end. They move in jumps, and the central 95 % cover the truth too seldom.
+_TAIL = 0.01
 
 Status = Literal["ok", "bound", "failed"]
 Gaussian = tuple[float, float, float]
@@ -35,6 +38,19 @@ def thresholds(accuracy: np.ndarray) -> np.ndarray:
     """For rows of accuracy in the recipe's order, each band's steps down from the strongest noise to the first pass."""
     passes = accuracy[..., 1:].reshape(*accuracy.shape[:-1], len(BANDS), STEPS)[..., ::-1] > CRITERION + 1e-9
     return np.where(passes.any(axis=-1), passes.argmax(axis=-1), STEPS)
+
+
+def relative(accuracy: np.ndarray) -> np.ndarray:
+    return ratio(accuracy, accuracy[..., :1])
+
+
+def interval_around(value: float, draws: np.ndarray) -> Interval | None:
+    """The span of the central draws and the value. If they don't vary there is none: no sample gives certainty."""
+    if not len(defined := draws[np.isfinite(draws)]):
+        return None
+    low, high = np.quantile(defined, [_TAIL, 1 - _TAIL], method="inverted_cdf").tolist()
+    low, high = min(low, value), max(high, value)
+    return (low, high) if high - low > 1e-9 else None
 
 
 def gaussian(band: np.ndarray, height: float, mean: float | np.ndarray, sd: float | np.ndarray) -> np.ndarray:
@@ -66,8 +82,8 @@ def fit_thresholds(levels: np.ndarray) -> Fit:
     return Fit(thresholds=known, status=status, reason=reason, gaussian=best, **figures)
 
 
-def fit_channel(accuracy: np.ndarray, draws: np.ndarray, chance: float, *, normalise: bool) -> Fit:
-    """The fit to one row of accuracies, with intervals from the resampled rows."""
+def fit_channel(accuracy: np.ndarray, draws: np.ndarray | None, chance: float, *, normalise: bool) -> Fit:
+    """The fit to one row of accuracies, with intervals from the resampled rows if there are any."""
     if not np.isfinite(accuracy).all():
         return Fit(thresholds=None, status="failed", reason="no stimulus has been shown in every condition")
     if normalise and not accuracy[0]:
@@ -79,7 +95,7 @@ def fit_channel(accuracy: np.ndarray, draws: np.ndarray, chance: float, *, norma
             reason = "guessing would reach the 50% criterion"
         return Fit(thresholds=levels.tolist(), status="failed", reason=reason)
     fit = fit_thresholds(levels)
-    if fit.status != "ok":
+    if fit.status != "ok" or draws is None:
         return fit
     refits = refit(draws, chance, normalise=normalise)
     intervals = {name: interval_around(getattr(fit, name), values) for name, values in refits.figures.items()}
@@ -96,19 +112,11 @@ class Refits:
 def refit(draws: np.ndarray, chance: float, *, normalise: bool) -> Refits:
     """Fit every resampled row."""
     drawn = thresholds(relative(draws) if normalise else draws)
-    distinct, which, counts = np.unique(drawn, axis=0, return_inverse=True, return_counts=True)
-    values, is_ok = np.full((len(distinct), len(Channel.model_fields)), np.nan), np.zeros(len(distinct), dtype=bool)
+    codes = np.ravel_multi_index(tuple(drawn.T), (STEPS + 1,) * len(BANDS))
+    _, firsts, which, counts = np.unique(codes, return_index=True, return_inverse=True, return_counts=True)
+    values, is_ok = np.empty((len(firsts), len(Channel.model_fields))), np.empty(len(firsts), dtype=bool)
     for rank, row in enumerate(np.argsort(-counts, kind="stable")):
-        levels = distinct[row]
-        if not _unfittable(levels):
-            if rank < _SEARCHED_PATTERNS:
-                best, status, _ = _search(tuple(levels.tolist()))
-            else:
-                best = _best_on_grid(levels)
-                status = _judge(levels, best)[0]
-            is_ok[row] = status == "ok"
-            if status != "failed":
-                values[row] = list(channel_of(*best).model_dump().values())
+        values[row], is_ok[row] = _figures(tuple(drawn[firsts[row]].tolist()), rank < _SEARCHED_PATTERNS)
     usable, which = _measurable(draws[:, 0], chance, normalise), which.ravel()
     figures = np.where(usable[:, None], values[which], np.nan)
     return Refits(dict(zip(Channel.model_fields, figures.T, strict=True)), float((is_ok[which] & usable).mean()))
@@ -124,6 +132,20 @@ def is_extrapolated(fit: Fit) -> bool:
         return False
     mean, half = fit.gaussian[1], fit.bandwidth / 2
     return mean - half < BANDS[0] - 0.5 or mean + half > BANDS[-1] + 0.5
+
+
+@lru_cache(maxsize=2**15)
+def _figures(pattern: tuple[int, ...], is_searched: bool) -> tuple[tuple[float, ...], bool]:
+    """The channel for these thresholds, which is NaN if the fit fails, and whether the fit is `ok`."""
+    levels, failed = np.array(pattern), (np.nan,) * len(Channel.model_fields)
+    if _unfittable(levels):
+        return failed, False
+    if is_searched:
+        best, status, _ = _search(pattern)
+    else:
+        best = _best_on_grid(levels)
+        status = _judge(levels, best)[0]
+    return failed if status == "failed" else tuple(channel_of(*best).model_dump().values()), status == "ok"
 
 
 @lru_cache(maxsize=4096)

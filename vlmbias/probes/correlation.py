@@ -1,7 +1,7 @@
 """`correlate`: whether, across models, a bias goes with a benchmark."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -13,7 +13,8 @@ from vlmbias.analysis import Caveat, holm
 from vlmbias.analysis.paired import resamples_for
 from vlmbias.analysis.result import Figures
 from vlmbias.errors import InputError, at_least, unknown
-from vlmbias.probes.model_figures import gather, named
+from vlmbias.probes.model_figures import gather
+from vlmbias.probes.run_figures import named
 from vlmbias.runs.sheets import header_key
 from vlmbias.scoring.sources import Source
 
@@ -76,7 +77,8 @@ def correlate(
     """
     at_least(0, seed=seed)
     flat: list[Any] = [each for s in sources for each in (s if isinstance(s, list | tuple) else [s])]
-    table, caveats = gather(flat, prompt=prompt, name=name, group=group)
+    found = gather(flat, prompt=prompt, name=name, group=group)
+    table, caveats = found.table, found.caveats
     notes = "".join(f" {caveat.message}" for caveat in caveats)
     if len(table) < FEWEST:
         raise InputError(
@@ -85,16 +87,18 @@ def correlate(
         )
     usual = next((column for column in table if header_key(column) in _GROUP_COLUMNS), None)
     group = _column("--group", group, list(table)) if group else usual
-    biases, benchmarks = _choose(table.drop(columns=group or []), bias, benchmark)
+    biases, benchmarks = _choose(table.drop(columns=group or []), bias, benchmark, notes)
     pairs = [(a, b) for a, b in product(biases, benchmarks) if a != b]
-    results = _within(None, table, pairs, seed)
+    results = _within(None, table, pairs, found.unclear, seed)
     if max(result.n for result in results) < FEWEST:
         raise InputError(
             f"Too few models: fewer than {FEWEST} have both a bias and a benchmark. Sources are joined by the model's "
             f"name, and these are {named(list(table.index))}.{notes}"
         )
     for label, members in table.groupby(group, sort=False) if group else ():
-        results += _within(f"{label:g}" if isinstance(label, float) else str(label), members, pairs, seed)
+        results += _within(
+            f"{label:g}" if isinstance(label, float) else str(label), members, pairs, found.unclear, seed
+        )
     unused = table.index[table[biases].isna().all(axis=1) | table[benchmarks].isna().all(axis=1)].tolist()
     if unused:
         message = f"These models lack a bias or a benchmark, and count in no correlation: {named(unused)}."
@@ -107,7 +111,7 @@ def correlate(
 
 
 def _choose(
-    table: pd.DataFrame, bias: str | Sequence[str], benchmark: str | Sequence[str]
+    table: pd.DataFrame, bias: str | Sequence[str], benchmark: str | Sequence[str], notes: str
 ) -> tuple[list[str], list[str]]:
     numeric = table.select_dtypes("number").columns.tolist()
 
@@ -125,7 +129,7 @@ def _choose(
         if not columns:
             raise InputError(
                 f"Found no {flag} to correlate. Name a column with --{flag}, or add a source that has one. "
-                f"The columns of numbers are: {named(numeric) or 'none'}."
+                f"The columns of numbers are: {named(numeric) or 'none'}.{notes}"
             )
     return biases, benchmarks
 
@@ -150,9 +154,15 @@ def _column(flag: str, name: str, columns: list[str]) -> str:
     return near[0]
 
 
-def _within(group: str | None, table: pd.DataFrame, pairs: list[tuple[str, str]], seed: int) -> list[Correlation]:
+def _within(
+    group: str | None, table: pd.DataFrame, pairs: list[tuple[str, str]], unclear: Mapping[str, Caveat], seed: int
+) -> list[Correlation]:
     values = [table[list(pair)].dropna() for pair in pairs]
-    tests = [_spearman(both, resamples_for(len(pairs)), seed) for both in values]
+    faults = {pair: [unclear[column] for column in pair if column in unclear] for pair in pairs}
+    tests = [
+        (None, None) if faults[pair] else _spearman(both, resamples_for(len(pairs)), seed)
+        for pair, both in zip(pairs, values, strict=True)
+    ]
     return [
         Correlation(
             group=group,
@@ -162,7 +172,8 @@ def _within(group: str | None, table: pd.DataFrame, pairs: list[tuple[str, str]]
             rho=rho,
             p_value=p,
             p_holm=corrected,
-            warnings=[Caveat(code=code, message=message) for code, message in _doubts(len(both), rho)],
+            warnings=faults[bias, benchmark]
+            or [Caveat(code=code, message=message) for code, message in _doubts(len(both), rho)],
         )
         for (bias, benchmark), both, (rho, p), corrected in zip(
             pairs, values, tests, holm([p for _, p in tests]), strict=True

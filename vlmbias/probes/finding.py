@@ -1,13 +1,14 @@
 """Finding the probes among the blocks of a run folder."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from vlmbias.analysis import Caveat
 from vlmbias.files import content_key
-from vlmbias.probes.image_checks import saved_caveats
-from vlmbias.probes.recipes import RECIPES, Recipe
+from vlmbias.probes.image_checks import saved_caveats, saved_grey
+from vlmbias.probes.recipes import COLOUR, RECIPES, Recipe
 from vlmbias.probes.results import ProbeResult
 from vlmbias.probes.summary import Sweep, summarise_sweeps
 from vlmbias.runs.folder import RunFolder
@@ -36,10 +37,21 @@ def probe_results(blocks: Iterable[Block], *, calibrate: bool = False) -> list[P
         folder = RunFolder(source)
         records = {record.name: record for record in folder.record.conditions} if folder.exists else {}
         for recipe in RECIPES.values():
-            noted = saved_caveats(folder, recipe)
             sweeps = _named_apart(list(_sweeps(recipe, own, records)))
-            results += summarise_sweeps([replace(s, calibrate=calibrate, caveats=[*s.caveats, *noted]) for s in sweeps])
+            results += summarise_sweeps([replace(_with_notes(s, folder), calibrate=calibrate) for s in sweeps])
     return results
+
+
+def image_size_of(block: Block) -> int | None:
+    """The short side that its images were brought to. It is read from the name, which an export has too."""
+    found = re.search(r"\+size=(\d+)", block.condition.removeprefix(block.prompt or ""))
+    return int(found[1]) if found else None
+
+
+def _with_notes(sweep: Sweep, folder: RunFolder) -> Sweep:
+    """With what the probe saw in the images when it ran."""
+    caveats = [*sweep.caveats, *saved_caveats(folder, sweep.recipe, sweep.image_size)]
+    return replace(sweep, caveats=caveats, grey=saved_grey(folder) if COLOUR in sweep.recipe.series else ())
 
 
 def _sweeps(recipe: Recipe, blocks: Sequence[Block], records: dict[str, ConditionRecord]) -> Iterator[Sweep]:
@@ -52,14 +64,15 @@ def _sweeps(recipe: Recipe, blocks: Sequence[Block], records: dict[str, Conditio
     for members in askings.values():
         seeds: list[int | None] = [*dict.fromkeys(seed for seed, _ in members if seed is not None)]
         for seed in seeds or [None]:
-            usable = [block for own, block in members if own in (None, seed)]
+            usable = [block for drawn, block in members if drawn in (None, seed)]
             by_spec = {block.perturbation: block for block in usable}
             held = next((r for r in (recipe, recipe.without_colour()) if set(_specs(r)) <= by_spec.keys()), None)
             if held:
                 name = _name(usable[0]) + (f"+seed={seed}" if len(seeds) > 1 else "")
                 doubts = [_AMBIGUOUS] if len(by_spec) < len(usable) else []
                 settings = tuple(name.removeprefix(usable[0].prompt or "").split("+")[1:])
-                yield Sweep(held, name, [by_spec[spec] for spec in _specs(held)], caveats=doubts, settings=settings)
+                own = [by_spec[spec] for spec in _specs(held)]
+                yield Sweep(held, name, own, caveats=doubts, settings=settings, image_size=image_size_of(own[0]))
 
 
 def _specs(recipe: Recipe) -> list[str | None]:
@@ -74,10 +87,12 @@ def _name(block: Block) -> str:
 
 def _named_apart(sweeps: list[Sweep]) -> list[Sweep]:
     several_readouts = len({sweep.blocks[0].readout for sweep in sweeps}) > 1
+    several_sizes = len({sweep.image_size for sweep in sweeps}) > 1
     seen: Counter[str] = Counter()
     named = []
     for sweep in sweeps:
-        name = f"{sweep.condition}+{sweep.blocks[0].readout}" if several_readouts else sweep.condition
+        name = sweep.condition if several_sizes else sweep.condition.replace(f"+size={sweep.image_size}", "")
+        name += f"+{sweep.blocks[0].readout}" * several_readouts
         seen[name] += 1
         named.append(replace(sweep, condition=name if seen[name] == 1 else f"{name} ({seen[name]})"))
     return named

@@ -1,6 +1,8 @@
 """What the images themselves say about a probe. It is kept in the run folder, since trials don't show it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
@@ -8,59 +10,79 @@ from pydantic import TypeAdapter, ValidationError
 from vlmbias.analysis import Caveat
 from vlmbias.errors import InputError
 from vlmbias.files import write_whole
-from vlmbias.probes.recipes import COLOUR, CRITICAL_BAND, Recipe
+from vlmbias.probes.recipes import CRITICAL_BAND, Recipe
 from vlmbias.runs.folder import RunFolder
 from vlmbias.stimuli import Stimulus, read_image
-from vlmbias.stimuli.filters import BAND_IMAGE_SIZE
+from vlmbias.stimuli.images import stored_size
+from vlmbias.stimuli.presentation import IMAGE_SIZE
 
-_LOOKED_AT = 256
+T = TypeVar("T")
+
 _GREY_WITHIN = 2  # of 255: lossy formats leave a trace of colour in grey images
 _SIZE_WITHIN = 0.15
 _MANY = 0.1
-_CAVEATS = TypeAdapter(list[Caveat])
+_CAVEATS, _IDS = TypeAdapter(list[Caveat]), TypeAdapter(list[str])
+_GREY_FILE = "grey-images.json"
 
 
-def suit_to_images(recipe: Recipe, stimuli: Sequence[Stimulus]) -> tuple[Recipe, list[Caveat]]:
-    """The recipe without steps that would change nothing, and what may mislead in the rest."""
-    if recipe.name == CRITICAL_BAND.name:  # it makes every image grey and of one size
-        return recipe, []
-    spread = stimuli[:: -(-len(stimuli) // _LOOKED_AT)]
-    sides, grey = np.array([_look_at(stimulus) for stimulus in spread]).T
-    caveats = []
-    if (np.abs(sides / BAND_IMAGE_SIZE - 1) > _SIZE_WITHIN).mean() > _MANY:
-        sizes = f"{sides.min()}" if sides.min() == sides.max() else f"{sides.min()} to {sides.max()}"
+def size_caveats(recipe: Recipe, stimuli: Sequence[Stimulus], *, as_stored: bool) -> Iterator[Caveat]:
+    """What no resizing can mend, or what follows from leaving it out."""
+    sides = np.array([min(stored_size(stimulus.path)) for stimulus in stimuli])
+    small, large = sides < IMAGE_SIZE * (1 - _SIZE_WITHIN), sides > IMAGE_SIZE * (1 + _SIZE_WITHIN)
+    if as_stored and recipe.name != CRITICAL_BAND.name:  # that one makes every image of one size all the same
+        if (small | large).mean() > _MANY:
+            sizes = f"{sides.min()}" if sides.min() == sides.max() else f"{sides.min()} to {sides.max()}"
+            message = (
+                f"The images' short side is {sizes} px, and the filters' levels are meant for {IMAGE_SIZE}, so they "
+                "remove less from larger images and more from smaller ones. Leave out --stored-size."
+            )
+            yield Caveat(code="image_size", message=message)
+    elif small.mean() > _MANY:
         message = (
-            f"The images' short side is {sizes} px, and the filters' levels are meant for {BAND_IMAGE_SIZE}. They act "
-            "before the model resizes an image, so they remove less from larger ones and more from smaller ones. "
-            "Resize the set to compare its figures with others."
+            f"{small.mean():.0%} of the images are well under {IMAGE_SIZE} px, down to {sides.min()}. Enlarging "
+            "adds no fine detail, so the figures understate the model's use of it. Use larger images."
         )
-        caveats.append(Caveat(code="image_size", message=message))
-    if COLOUR in recipe.series and grey.all() and all(_look_at(s)[1] for s in stimuli if len(spread) < len(stimuli)):
-        return recipe.without_colour(), caveats
-    if COLOUR in recipe.series and grey.mean() > _MANY:
-        message = f"About {grey.mean():.0%} of the images are grey already, so the need for colour is understated."
-        caveats.append(Caveat(code="grey_images", message=message))
-    return recipe, caveats
+        yield Caveat(code="small_images", message=message)
 
 
-def save_caveats(folder: RunFolder, recipe: Recipe, caveats: list[Caveat]) -> None:
-    file = folder.path / f"probe-{recipe.name}.json"
+def grey_ids(stimuli: Sequence[Stimulus]) -> set[str]:
+    """The stimuli that have no colour to remove."""
+    return {stimulus.id for stimulus in stimuli if _is_grey(stimulus)}
+
+
+def save_caveats(folder: RunFolder, recipe: Recipe, image_size: int | None, caveats: list[Caveat]) -> None:
+    file = _caveats_file(folder, recipe, image_size)
     if caveats:
         write_whole(file, _CAVEATS.dump_json(caveats, indent=2) + b"\n")
     else:
         file.unlink(missing_ok=True)
 
 
-def saved_caveats(folder: RunFolder, recipe: Recipe) -> list[Caveat]:
-    file = folder.path / f"probe-{recipe.name}.json"
+def saved_caveats(folder: RunFolder, recipe: Recipe, image_size: int | None) -> list[Caveat]:
+    return _read(_caveats_file(folder, recipe, image_size), _CAVEATS)
+
+
+def save_grey(folder: RunFolder, ids: set[str]) -> None:
+    """Add to those of the folder's other samples."""
+    if ids - (held := saved_grey(folder)):
+        write_whole(folder.path / _GREY_FILE, _IDS.dump_json(sorted(held | ids), indent=2) + b"\n")
+
+
+def saved_grey(folder: RunFolder) -> set[str]:
+    return set(_read(folder.path / _GREY_FILE, _IDS))
+
+
+def _caveats_file(folder: RunFolder, recipe: Recipe, image_size: int | None) -> Path:
+    return folder.path / f"probe-{recipe.name}{f'-{image_size}' if image_size else ''}.json"
+
+
+def _read(file: Path, adapter: TypeAdapter[list[T]]) -> list[T]:
     try:
-        return _CAVEATS.validate_json(file.read_bytes()) if file.is_file() else []
+        return adapter.validate_json(file.read_bytes()) if file.is_file() else []
     except ValidationError as error:
-        raise InputError(f"{file} is damaged. Run the probe on this folder to write it again.") from error
+        raise InputError(f"{file} is damaged. Delete it, and run the probe on this folder again.") from error
 
 
-def _look_at(stimulus: Stimulus) -> tuple[int, bool]:
-    """Its short side, and whether it is grey."""
-    image = read_image(stimulus.path)
-    red, green, blue = (np.asarray(band, dtype=np.int16) for band in image.split())
-    return min(image.size), bool(max(np.abs(red - green).max(), np.abs(blue - green).max()) <= _GREY_WITHIN)
+def _is_grey(stimulus: Stimulus) -> bool:
+    red, green, blue = (np.asarray(band, dtype=np.int16) for band in read_image(stimulus.path).split())
+    return bool(max(np.abs(red - green).max(), np.abs(blue - green).max()) <= _GREY_WITHIN)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,16 @@ _WITH_MARK = {
 }
 
 
-def read_model_table(path: Path, name: str | None = None, text: str | None = None) -> pd.DataFrame | None:
-    """Numbers and text by model, or None if the file is a log of trials.
+@dataclass(frozen=True, eq=False)
+class ModelTable:
+    cells: pd.DataFrame
+    """Numbers and text by model."""
+    percentages: set[str]
+    """The columns that were written with % signs, and now hold fractions."""
+
+
+def read_model_table(path: Path, name: str | None = None, text: str | None = None) -> ModelTable | None:
+    """The table, or None if the file is a log of trials.
 
     `name` is the column of the models' names, and `text` one that stays text even if it holds numbers.
     """
@@ -56,7 +65,8 @@ def read_model_table(path: Path, name: str | None = None, text: str | None = Non
         else _one_spelling(cells)
         for column, cells in texts.items()
     }
-    return pd.DataFrame(columns, index=sheet.cells.index).set_axis(models.tolist())
+    percentages = {tidy(column) for column, cells in numerals.items() if cells.str.endswith("%").any()}
+    return ModelTable(pd.DataFrame(columns, index=sheet.cells.index).set_axis(models.tolist()), percentages)
 
 
 def _plain(text: str) -> str:

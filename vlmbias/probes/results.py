@@ -10,7 +10,7 @@ from pydantic import Field
 
 from vlmbias.analysis.result import Caveat, Figures, Interval
 from vlmbias.scoring import Results
-from vlmbias.trials import Block
+from vlmbias.trials import Block, OptionOrder
 
 
 class Estimate(Figures):
@@ -79,6 +79,11 @@ class ProbeResult(Figures):
     condition: str
     """The prompt's name, with whatever else tells it from the folder's other results."""
     prompt: str | None
+    option_order: OptionOrder | None
+    image_size: int | None
+    """The short side that the images were brought to. None if they were shown as they are stored."""
+    class_weighted: bool
+    """Whether the classes are uneven, so that every accuracy is the mean of the classes' own."""
     calibrated: bool
     complete: bool
     missing: int
@@ -123,7 +128,7 @@ class FrequencyBias(ProbeResult):
 
 class Suppression(ProbeResult):
     curves: dict[str, Curve]
-    """By what is removed. Colour is absent if the images are grey."""
+    """By what is removed. Colour counts only the images that have some, and is absent if none has."""
 
     @property
     def headline(self) -> dict[str, Estimate]:

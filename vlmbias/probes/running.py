@@ -13,10 +13,11 @@ from vlmbias.options import DEFAULT_MODEL
 from vlmbias.probes.caveats import ENOUGH_STIMULI, FEW_STIMULI
 from vlmbias.probes.channel import CRITERION
 from vlmbias.probes.finding import probe_results
-from vlmbias.probes.image_checks import save_caveats, suit_to_images
-from vlmbias.probes.recipes import CRITICAL_BAND, Recipe, recipe_named
+from vlmbias.probes.image_checks import grey_ids, save_caveats, save_grey, size_caveats
+from vlmbias.probes.recipes import COLOUR, CRITICAL_BAND, Recipe, recipe_named
 from vlmbias.probes.results import ProbeResults
 from vlmbias.prompts import Prompt
+from vlmbias.runs.records import ConditionRecord
 from vlmbias.stimuli import Stimulus, StimulusSet
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ def probe(
     readout: str | None = None,
     limit: int | None = None,
     orders: int | None = None,
+    stored_size: bool = False,
     cues: Sequence[str] | None = None,
     calibrate: bool = False,
     seed: int = 0,
@@ -59,8 +61,15 @@ def probe(
         if calibrate and (experiment.readout.needs == "generate" or len(sample) < 2):
             raise InputError("--calibrate needs two stimuli or more, and a readout that scores each label.")
         asked = measured_conditions(experiment, prompt=prompt, prompts=prompts, orders=orders)
-        recipe, caveats = suit_to_images(recipe, sample)
-        conditions = [Condition(each.prompt, step, orders) for each in asked for step in recipe.perturbations]
+        caveats = list(size_caveats(recipe, sample, as_stored=stored_size))
+        grey = grey_ids(sample) if COLOUR in recipe.series else set()
+        if len(grey) == len(sample):
+            recipe = recipe.without_colour()
+        conditions = [
+            Condition(each.prompt, step, orders, stored_size=stored_size, is_reference=step is None)
+            for each in asked
+            for step in recipe.perturbations
+        ]
         pending = experiment.pending(conditions, sample)
         if pending:
             total = len(conditions) * len(sample) * (orders or 1)
@@ -69,8 +78,9 @@ def probe(
             for caveat in [FEW_STIMULI] * (len(sample) < ENOUGH_STIMULI) + caveats:
                 log.warning(caveat.message)
             experiment.load()
-        _plan(experiment, conditions, sample)
-        save_caveats(experiment.folder, recipe, caveats)
+        records = _plan(experiment, conditions, sample)
+        save_caveats(experiment.folder, recipe, records[0].image_size, caveats)
+        save_grey(experiment.folder, grey)
         if pending > _WORTH_TIMING:
             _announce_time(experiment, conditions, sample)
         blocks = experiment.run(conditions, sample)
@@ -91,11 +101,11 @@ def _check_set(recipe: Recipe, stimuli: StimulusSet) -> None:
         )
 
 
-def _plan(experiment: Experiment, conditions: Sequence[Condition], sample: Sequence[Stimulus]) -> None:
+def _plan(experiment: Experiment, conditions: Sequence[Condition], sample: Sequence[Stimulus]) -> list[ConditionRecord]:
     """Record the whole probe first. Otherwise a run stopped after the timed batches would look finished."""
     experiment.run([], sample)
     records = [condition.describe(experiment.readout, experiment.seed) for condition in conditions]
-    experiment.folder.plan(records, [stimulus.id for stimulus in sample])
+    return experiment.folder.plan(records, [stimulus.id for stimulus in sample])
 
 
 def _announce_time(experiment: Experiment, conditions: Sequence[Condition], sample: Sequence[Stimulus]) -> None:

@@ -1,6 +1,6 @@
 """From the blocks of one probe under one prompt to its result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,14 +9,26 @@ import numpy as np
 import pandas as pd
 
 from vlmbias.analysis import Caveat, calibrated, stimulus_hits, summarise
-from vlmbias.probes import curves
-from vlmbias.probes.caveats import ENOUGH_STIMULI, FEW_STIMULI, NO_COLOUR, class_caveats, fit_caveats, step_caveats
-from vlmbias.probes.channel import LOWEST_FREQUENCY, STEPS, fit_channel, refit
+from vlmbias.analysis.guessing import has_bias
+from vlmbias.analysis.hits import source_codes, stimulus_rows
+from vlmbias.probes.answers import Answers, class_weights
+from vlmbias.probes.caveats import (
+    ENOUGH_STIMULI,
+    FEW_STIMULI,
+    NO_BIAS,
+    NO_COLOUR,
+    class_caveats,
+    fit_caveats,
+    step_caveats,
+)
+from vlmbias.probes.channel import LOWEST_FREQUENCY, STEPS, fit_channel
+from vlmbias.probes.curves import curve
 from vlmbias.probes.recipes import COLOUR, CRITICAL_BAND, FREQUENCY, NOISE_SDS, Recipe
-from vlmbias.probes.results import CriticalBand, Estimate, FrequencyBias, ProbeResult, Suppression
+from vlmbias.probes.results import CriticalBand, Estimate, Fit, FrequencyBias, ProbeResult, Suppression
+from vlmbias.probes.shifts import accuracy_shift, channel_shift, curve_shift
 from vlmbias.prompts import NEUTRAL
 from vlmbias.stimuli.filters import BANDS
-from vlmbias.trials import Block
+from vlmbias.trials import CUE, Block
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +42,9 @@ class Sweep:
     caveats: Sequence[Caveat] = ()
     settings: tuple[str, ...] = ()
     """What the condition has besides its prompt, such as `orders=4` or `seed=1`."""
+    image_size: int | None = None
+    grey: Collection[str] = ()
+    """The ids of the images that have no colour to remove."""
 
     @cached_property
     def shown(self) -> list[set[str]]:
@@ -46,6 +61,25 @@ class Sweep:
         """Stimuli x perturbations."""
         tables = [stimulus_hits(calibrated(block) if self.calibrate else block) for block in self.shared]
         return pd.DataFrame(np.hstack([table.to_numpy() for table in tables]), index=tables[0].index)
+
+    @cached_property
+    def sees(self) -> bool:
+        """Whether the reference's answers follow the images."""
+        return self.hits.empty or has_bias(calibrated(self.shared[0]) if self.calibrate else self.shared[0])
+
+    def answers(self, series: str | None = None) -> Answers:
+        """Those to all stimuli, or to the ones that this series of steps changes."""
+        hits = self.coloured if series == COLOUR else self.hits
+        return Answers.of(hits.to_numpy(), self.weights(hits.index), source_codes(self.shared[0], hits.index))
+
+    def weights(self, ids: pd.Index) -> np.ndarray:
+        reference = self.shared[0]
+        return class_weights(stimulus_rows(reference, ids)[CUE + reference.cues[0]].to_numpy(dtype=str))
+
+    @property
+    def coloured(self) -> pd.DataFrame:
+        """The hits of the images that are not grey."""
+        return self.hits[~self.hits.index.isin(self.grey)]
 
     @property
     def missing(self) -> int:
@@ -65,22 +99,25 @@ def summarise_sweeps(sweeps: Sequence[Sweep]) -> list[ProbeResult]:
             if (other.readout, sweeps[i].settings) == (result.readout, sweep.settings)
         ]
         base = next((i for i in peers if results[i].prompt == NEUTRAL), peers[0])
-        if base != place and (shift := _shift(sweeps[base], sweep)):
+        if base != place and (shift := _shift(sweeps[base], sweep, result)):
             results[place] = result.model_copy(update={"baseline": results[base].condition, "shift": shift})
     return results
 
 
 def _result(sweep: Sweep) -> ProbeResult:
-    (reference, *steps), hits = sweep.shared, sweep.hits.to_numpy()
+    (reference, *steps), answers = sweep.shared, sweep.answers()
+    accuracy = answers.accuracy(0)
     clean = summarise(reference, calibrate=sweep.calibrate)[0]
     # The probe has its own, stricter, rule for the size of the sample.
     inherited = [caveat for caveat in clean.warnings if caveat.code != FEW_STIMULI.code]
     common: dict[str, Any] = {
         "probe": sweep.recipe.name,
-        **clean.model_dump(include={"source", "model", "readout", "prompt", "n", "chance"}),
-        "accuracy": clean.accuracy,
-        "accuracy_interval": clean.accuracy_interval,
+        **clean.model_dump(include={"source", "model", "readout", "prompt", "option_order", "n", "chance"}),
+        "accuracy": accuracy.value,
+        "accuracy_interval": accuracy.interval,
         "condition": sweep.condition,
+        "image_size": sweep.image_size,
+        "class_weighted": bool((sweep.weights(sweep.hits.index) < 1).any()),
         "calibrated": sweep.calibrate,
         "complete": not sweep.missing,
         "missing": sweep.missing,
@@ -89,14 +126,18 @@ def _result(sweep: Sweep) -> ProbeResult:
         "warnings": [
             *_sample_caveats(sweep),
             *inherited,
+            *[NO_BIAS] * (not sweep.sees),
             *class_caveats(reference),
             *step_caveats(steps),
             *sweep.caveats,
         ],
     }
     if sweep.recipe.name == CRITICAL_BAND.name:
-        return _critical_band(hits, common)
-    found = curves.curves(sweep.recipe, hits)
+        return _critical_band(answers, common, sees=sweep.sees)
+    found = {
+        name: curve(sweep.answers(name), own, sweep.recipe.columns(name), sees=sweep.sees)
+        for name, own in sweep.recipe.series.items()
+    }
     if sweep.recipe.name == FREQUENCY.name:
         low, high = found.values()
         return FrequencyBias(
@@ -109,24 +150,30 @@ def _result(sweep: Sweep) -> ProbeResult:
         )
     if COLOUR not in found:
         common["warnings"].append(NO_COLOUR)
+    elif (coloured := len(sweep.coloured)) < min(len(sweep.hits), ENOUGH_STIMULI):
+        message = f"The figures without colour rest on the {coloured} images that have some. Add colour images."
+        common["warnings"].append(Caveat(code="few_in_colour", message=message))
     return Suppression(**common, curves=found)
 
 
-def _critical_band(hits: np.ndarray, common: dict[str, Any]) -> CriticalBand:
-    accuracy, draws = curves.means(hits), curves.resampled(hits)
-    fits = {
-        name: fit_channel(accuracy, draws, common["chance"], normalise=name == "normalised")
-        for name in ("raw", "normalised")
-    }
-    if len(hits):
+def _critical_band(answers: Answers, common: dict[str, Any], *, sees: bool) -> CriticalBand:
+    names = "raw", "normalised"
+    if sees:
+        means, draws = answers.means(), answers.resampled()
+        fits = {name: fit_channel(means, draws, common["chance"], normalise=name == "normalised") for name in names}
+    else:
+        reason = "even without noise the answers are guesses or one habit"
+        fits = dict.fromkeys(names, Fit(thresholds=None, status="failed", reason=reason))
+    if sees and len(answers.hits):
         common["warnings"] += [caveat for name, fit in fits.items() for caveat in fit_caveats(name, fit)]
-    rows = np.arange(1, hits.shape[1]).reshape(len(BANDS), STEPS).T
+    columns = np.arange(1, answers.hits.shape[1]).reshape(len(BANDS), STEPS).T
+    grid = [[answers.accuracy(column) for column in row] for row in columns]
     return CriticalBand(
         **common,
         frequencies=[LOWEST_FREQUENCY * 2**band for band in BANDS],
         noise_sds=list(NOISE_SDS),
-        grid=[[curves.defined(accuracy[i]) for i in row] for row in rows],
-        grid_interval=[[curves.accuracy_interval(hits[:, i], draws[:, i]) for i in row] for row in rows],
+        grid=[[cell.value for cell in row] for row in grid],
+        grid_interval=[[cell.interval for cell in row] for row in grid],
         raw=fits["raw"],
         normalised=fits["normalised"],
     )
@@ -144,33 +191,16 @@ def _sample_caveats(sweep: Sweep) -> Iterator[Caveat]:
         yield FEW_STIMULI
 
 
-def _shift(first: Sweep, second: Sweep) -> dict[str, Estimate] | None:
+def _shift(first: Sweep, second: Sweep, result: ProbeResult) -> dict[str, Estimate] | None:
     """Second minus first. With different samples it would not be the difference of the two figures, so it is None."""
     if first.recipe != second.recipe or first.hits.empty or not first.hits.index.equals(second.hits.index):
         return None
-    recipe, chance = first.recipe, 1 / len(first.blocks[0].labels)
-    both = np.hstack([first.hits.to_numpy(), second.hits.to_numpy()])
-    before, after = (_exact(recipe, half, chance) for half in np.split(curves.means(both), 2))
-    early, late = (_drawn(recipe, half, chance) for half in np.split(curves.resampled(both), 2, axis=1))
-    changes = {name: curves.defined(after[name] - before[name]) for name in before}
-    return {
-        name: Estimate(value=change, interval=curves.interval_around(change, late[name] - early[name]))
-        for name, change in changes.items()
+    recipe, shift = first.recipe, {"accuracy": accuracy_shift(first.answers(), second.answers())}
+    if not (first.sees and second.sees):
+        return shift | dict.fromkeys(result.headline, Estimate(value=None, interval=None))
+    if recipe.name == CRITICAL_BAND.name:
+        return shift | channel_shift(first.answers(), second.answers(), result.chance)
+    return shift | {
+        name: curve_shift(first.answers(series), second.answers(series), recipe.columns(series))
+        for name, series in zip(result.headline, recipe.series, strict=True)
     }
-
-
-def _exact(recipe: Recipe, accuracy: np.ndarray, chance: float) -> dict[str, float]:
-    figures = {name: float(values[0]) for name, values in _drawn(recipe, accuracy[None], chance).items()}
-    if recipe.name == CRITICAL_BAND.name:
-        fit = fit_channel(accuracy, accuracy[None], chance, normalise=True)
-        figures |= {name: getattr(fit, name) or np.nan for name in figures if name != "accuracy"}
-    return figures
-
-
-def _drawn(recipe: Recipe, draws: np.ndarray, chance: float) -> dict[str, np.ndarray]:
-    """Accuracy and the headline figures of each resample."""
-    if recipe.name == CRITICAL_BAND.name:
-        return {"accuracy": draws[:, 0], **refit(draws, chance, normalise=True).figures}
-    kept = curves.mean_relative(recipe, draws)
-    names = ["low_bias", "high_bias"] if recipe.name == FREQUENCY.name else [f"without_{name}" for name in kept]
-    return {"accuracy": draws[:, 0], **dict(zip(names, kept.values(), strict=True))}

@@ -31,8 +31,9 @@ _FLAGS = {
     "collapsed": "collapsed answers",
     "ambiguous": "mixed runs",
     "image_size": "other image size",
+    "small_images": "small images",
     "grey_images": "partly grey",
-    "unbalanced": "uneven classes",
+    "unbalanced": "few classes",
     "many_invalid": "many invalid answers",
     "invalid_steps": "many invalid answers",
 }
@@ -169,7 +170,14 @@ def _names(results: Sequence[ProbeResult]) -> list[str]:
 
 def _sample(result: ProbeResult) -> str:
     flags = dict.fromkeys(_FLAGS[warning.code] for warning in result.warnings if warning.code in _FLAGS)
-    return ", ".join([f"n = {result.n:,}", *["calibrated"] * result.calibrated, *flags])
+    return ", ".join(
+        [
+            f"n = {result.n:,}",
+            *["calibrated"] * result.calibrated,
+            *["classes weighted"] * result.class_weighted,
+            *flags,
+        ]
+    )
 
 
 def _verdict(fit: Fit) -> str:
