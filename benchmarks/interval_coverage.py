@@ -7,18 +7,18 @@ experiment has sources, its intervals and tests are those that allow for them, a
 """
 
 import argparse
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from benchmarks import probe_coverage
+from benchmarks.probe_coverage import Experiment, Generator, holds
 from tests.steering.worlds import Design, World
 from vlmbias import Wording
 from vlmbias.analysis import error_consistency, shift_between, stimulus_hits
 from vlmbias.analysis.comparison import t_test
 from vlmbias.analysis.hits import source_codes
-from vlmbias.analysis.result import Interval
 from vlmbias.analysis.summary import accuracy_interval, bias_intervals
 from vlmbias.stimuli import StimulusSet, load_stimuli
 from vlmbias.trials import CUE, SOURCE, Block
@@ -26,9 +26,6 @@ from vlmbias.trials import CUE, SOURCE, Block
 CUES = ("first", "second")
 BIAS, ACCURACY = 0.6, 0.8
 RESAMPLES = 999
-
-Generator = np.random.Generator
-Experiment = Callable[[Generator], dict[str, bool]]
 
 
 def answers(rng: Generator, lean: np.ndarray, accuracy: float | np.ndarray = ACCURACY, trials: int = 1) -> np.ndarray:
@@ -52,10 +49,6 @@ def over_all_sources(log_odds: float, spread: float) -> float:
     """The mean of `by_source` with two cues, by quadrature."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(60)
     return float(np.average(1 / (1 + np.exp(-log_odds - spread * np.sqrt(2) * nodes)), weights=weights))
-
-
-def holds(interval: Interval | None, truth: float) -> bool:
-    return interval is not None and interval[0] <= truth <= interval[1]
 
 
 def rejects(p_value: float | None) -> bool:
@@ -223,7 +216,8 @@ def main() -> None:
     arguments = parser.parse_args()
     shown = load_stimuli(arguments.stimuli)
     sources = design(Block("", None, None, "", None, shown.cues, shown.labels, shown.table().assign(pred_label=None)))
-    for group, runs in (experiments(sources), arguments.runs), (steering_experiments(shown), arguments.runs // 5):
+    quick = experiments(sources) | probe_coverage.experiments()
+    for group, runs in (quick, arguments.runs), (steering_experiments(shown), arguments.runs // 5):
         for name, experiment in group.items():
             if arguments.only in name:
                 found = (f"{event} {100 * rate:.1f}" for event, rate in rates(experiment, runs).items())

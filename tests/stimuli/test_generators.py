@@ -190,6 +190,25 @@ def test_unclear_masks_are_refused_and_leave_nothing(tmp_path, second, figure, m
     assert sorted(path.name for path in tmp_path.iterdir()) == ["masks", "textures"]
 
 
+@pytest.mark.parametrize(("textures", "allowed"), [("true", True), ("false", False)])
+def test_a_made_set_may_be_passed_on_only_if_all_its_sources_may(tmp_path, textures, allowed):
+    for label in "fox", "owl":
+        save(tmp_path / f"masks/{label}/1.png", MASKS["dark on white"])
+    write_images(tmp_path / "textures", "fox/1.png", "owl/1.png")
+    (tmp_path / "masks/card.toml").write_text("redistribute = true")
+    (tmp_path / "textures/card.toml").write_text(f"redistribute = {textures}")
+    made = make_silhouette_texture(tmp_path / "masks", tmp_path / "textures", tmp_path / "out", enlarge=True)
+    assert load_stimuli(made).redistribute is allowed
+
+
+def test_a_contact_sheet_replaces_an_earlier_sheet_and_no_other_file(cli, tmp_path):
+    write_images(tmp_path / "set", "fox1-owl1.png", "owl1-fox1.png")
+    assert [cli("stimuli", "show", "set", "--limit", limit).status for limit in (1, 2)] == [0, 0]
+    (tmp_path / "mine.png").write_bytes(b"a drawing")
+    assert cli("stimuli", "show", "set", "--out", "mine.png").status == 2
+    assert (tmp_path / "mine.png").read_bytes() == b"a drawing"
+
+
 def test_a_contact_sheet_shows_each_image_with_its_labels(cli, tmp_path):
     save(tmp_path / "set/$x^$1-owl1.png", np.full((8, 8, 3), (255, 0, 0)))
     save(tmp_path / "set/owl1-犬1.png", np.full((8, 8, 3), (0, 0, 255)))

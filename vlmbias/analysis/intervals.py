@@ -92,11 +92,3 @@ def envelope(first: Interval | None, second: Interval | None) -> Interval | None
     if first is None or second is None:
         return None
     return min(first[0], second[0]), max(first[1], second[1])
-
-
-def bootstrap_interval(draws: np.ndarray, stimuli: int) -> Interval | None:
-    """The interval of a share. Where every draw is alike it is Wilson's, since no sample gives certainty."""
-    interval = percentiles(draws)
-    if interval is not None and interval[1] - interval[0] < 1e-9:
-        return wilson(round(interval[0], 9) * stimuli, stimuli)
-    return interval

@@ -64,7 +64,7 @@ class Share:
         if self.is_count:
             plain = self.score_interval(level)
         else:
-            plain = _korn_graubard(self.value, self.size, max(np.count_nonzero(self.whole) - 1, 1), level)
+            plain = _korn_graubard(self.value, self.size, max(int(np.count_nonzero(self.whole)) - 1, 1), level)
         extra, freedom = between_sources(self.pulls, sources)
         if np.isinf(freedom):
             return plain

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from vlmbias.probes import ProbeResult
 from vlmbias.public_names import public_name, public_setting
 from vlmbias.report.rows import Chapter, Row
 from vlmbias.runs.records import ConditionRecord, ObserverRecord, RunRecord
@@ -52,13 +53,13 @@ def methods(chapter: Chapter) -> list[Methods]:
         _of_run(
             model if model and models.count(model) == 1 else source,
             rows,
-            dict.fromkeys(result.probe for result in chapter.probes if result.source == source),
+            [result for result in chapter.probes if result.source == source],
         )
         for model, (source, rows) in zip(models, by_run.items(), strict=True)
     ]
 
 
-def _of_run(name: str, rows: Sequence[Row], probes: Iterable[str]) -> Methods:
+def _of_run(name: str, rows: Sequence[Row], probes: Sequence[ProbeResult]) -> Methods:
     run = rows[0].run
     assert run is not None
     conditions = [record for row in rows if (record := row.condition)]
@@ -73,7 +74,7 @@ def _of_run(name: str, rows: Sequence[Row], probes: Iterable[str]) -> Methods:
         sentences.append(
             "Each label's mean log-probability over the stimuli was subtracted before choosing the answer."
         )
-    sentences += [_measures(run.stimuli.cues), *(_PROBES[probe] for probe in probes), _software(run)]
+    sentences += [_measures(run.stimuli.cues), *_probes(probes), _software(run)]
     exact = dict.fromkeys(text for condition in conditions for text in condition.rendered[:1] if text)
     return Methods(name, " ".join(filter(None, sentences)), list(exact))
 
@@ -201,6 +202,13 @@ def _measures(cues: Sequence[str]) -> str:
         "Only images whose labels all differ were scored. Accuracy is the share of them answered with one of their "
         f"labels, and {cues[0]} bias is the share of those answers that gave the {cues[0]} label."
     )
+
+
+def _probes(probes: Sequence[ProbeResult]) -> list[str]:
+    sentences = list(dict.fromkeys(_PROBES[result.probe] for result in probes))
+    if any(result.class_weighted for result in probes):
+        sentences.append("The classes were uneven, so each accuracy in a probe is the mean of the classes' own.")
+    return sentences
 
 
 def _software(run: RunRecord) -> str:

@@ -13,6 +13,7 @@ from vlmbias.errors import InputError
 from vlmbias.stimuli import filters
 from vlmbias.stimuli.cards import STANDARD, known_card
 from vlmbias.stimuli.images import centre_crop, read_image, read_layers, stored_size, to_array, to_image
+from vlmbias.stimuli.licences import may_redistribute
 from vlmbias.stimuli.listing import spelling_key
 from vlmbias.stimuli.loading import load_stimuli
 from vlmbias.stimuli.making import check_options, pair_sources, refuse_filled, write_set
@@ -187,6 +188,8 @@ def _compose(
     for name in ("licence", "citation"):
         if credit := "; ".join(dict.fromkeys(filter(None, (getattr(found, name) for found in sources)))):
             facts[name] = credit
+    if any(found.redistribute is not None for found in sources):
+        facts["redistribute"] = all(may_redistribute(s.licence, s.redistribute) is not False for s in sources)
     for name in ("synonyms", "imagenet"):
         if table := {spellings[spelling_key(k)]: v for found in sources for k, v in getattr(found, name).items()}:
             facts[name] = table

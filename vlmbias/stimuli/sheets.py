@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import ImageOps
 
 from vlmbias.errors import InputError, at_least
-from vlmbias.files import write_whole
+from vlmbias.own_files import save_own
 from vlmbias.stimuli.perturbations import Perturbation
 from vlmbias.stimuli.presentation import IMAGE_SIZE, present
 from vlmbias.stimuli.sets import StimulusSet
@@ -69,7 +69,7 @@ def draw_sheet(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(content, format=out.suffix.lower()[1:], dpi=dpi)
-    write_whole(out, content.getvalue())
+    save_own(out.parent, {out.name: content.getvalue()})
     return out
 
 
