@@ -96,7 +96,7 @@ def test_a_full_disk(cli, command, run, monkeypatch):
     assert_whole(cli(*command), run)
 
 
-@pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b.replace(b"ant", b"bee"), lambda b: b""])
+@pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b.replace(b".png", b".jpg"), lambda b: b""])
 def test_a_damaged_part_is_named_and_computed_again(cli, command, run, damage):
     cli(*command)
     part = parts(run)[0]
@@ -122,18 +122,19 @@ def test_a_damaged_table_of_stimuli_is_written_again(cli, command, run):
         ("", "damaged"),
         ("[]", "damaged"),
         ('{"format_version": 1}', "damaged"),
-        ('{"format_version": 2}', "Upgrade vlmbias"),
+        ('{"format_version": 3}', "Upgrade vlmbias"),
     ],
 )
 def test_a_damaged_or_newer_record_is_refused_and_kept(cli, command, run, text, message):
     cli(*command, "--limit", 2)
+    before = parts(run)
     (run / "run.json").write_text(text)
     for arguments in (command, ("score", run), ("export", run)):
         outcome = cli(*arguments)
         assert (outcome.status, outcome.out) == (2, "")
         assert message in outcome.err
     assert (run / "run.json").read_text() == text
-    assert len(parts(run)) == 1
+    assert parts(run) == before != []
 
 
 @pytest.mark.parametrize(

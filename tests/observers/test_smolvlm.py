@@ -18,7 +18,7 @@ def test_the_default_model_matches_plain_transformers(data, tmp_path):
     whole = vlmbias.load_stimuli(data / "cue-conflict")
     chosen = tuple(stimulus for stimulus in whole.stimuli if stimulus.path.stem in expected.index[:3])
     stimuli = vlmbias.StimulusSet("three", whole.cues, whole.labels, chosen)
-    results = vlmbias.measure(stimuli=stimuli, dtype="float32", out=tmp_path)
+    results = vlmbias.measure(stimuli=stimuli, dtype="float32", orders=1, out=tmp_path)
     found = results.trials.set_index("image")[[f"logp_{label}" for label in expected.columns]]
     np.testing.assert_allclose(found, expected.loc[found.index], atol=0.01)
     record = json.loads((tmp_path / "run.json").read_text())

@@ -109,15 +109,15 @@ def test_the_methods_name_the_sample_the_orders_and_the_noise(images, tmp_path):
         assert fact in found.paragraph
 
 
-@pytest.mark.parametrize("removed", [0, 2])
-def test_the_methods_say_when_a_probe_weighed_uneven_classes(tmp_path, removed):
+@pytest.mark.parametrize("is_uneven", [False, True])
+def test_the_methods_say_when_a_probe_weighed_uneven_classes(tmp_path, is_uneven):
     images = observers.write_images(tmp_path / "set", observers.gratings([5], 32), copies=3)
-    for path in sorted((images / "ant").iterdir())[:removed]:
+    for path in list(images.glob("[!a]*/*[23].png")) * is_uneven:
         path.unlink()
     options = {"readout": "label", "stored_size": True, "out": tmp_path / "run", "progress": False}
     vlmbias.probe("frequency", observers.PassBand(5), images, **options)
     (found,) = methods(chapters_of(tmp_path / "run")[0])
-    assert ("the mean of the classes' own" in found.paragraph) == bool(removed)
+    assert ("the mean of the classes' own" in found.paragraph) == is_uneven
 
 
 def test_a_log_has_no_methods(log):

@@ -15,4 +15,4 @@ def test_it_finds_a_prompt_and_measures_with_it(tmp_path, monkeypatch):
     script.write_text((ROOT / "examples" / "steering_prompts.py").read_text().replace('"shapes"', '"set"'))
     names = runpy.run_path(str(script))
     assert names["found"].steered
-    assert names["noisy"][-1].bias["texture"] > names["noisy"][0].bias["texture"]
+    assert names["noisy"][-1].hits["texture"] > names["noisy"][0].hits["texture"]
