@@ -21,6 +21,7 @@ SECRET = "correct-horse-battery"
     [
         {"access_token": SECRET},
         {"dashscope_key": SECRET},
+        {"extra": {"api_key_2": SECRET, "apikey2": SECRET, "token_value": SECRET, "accessKeyId": SECRET}},
         {"user": f"sk-{SECRET}"},
         {"extra_headers": {"X-Team": SECRET}},
         {"model_loader_extra_config": {"s3": [{"secretAccessKey": SECRET}]}},

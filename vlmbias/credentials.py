@@ -12,13 +12,14 @@ HIDDEN = "[hidden]"
 
 # Local servers are given stand-ins such as "x" or "ollama". Hiding those would garble ordinary words.
 _SHORTEST_SECRET = 8
-# These two match a name in snake case.
+# These three match a name in snake case.
 _SURELY = re.compile(
     r"secret|passw(or)?d|passphrase|credential|authorization|authentication"
     r"|(^|_)(auth|bearer|cookies?|jwt|pwd|sig|signature)$|^(key|token|pass)$"
     r"|(^|_)(api|access|auth|bearer|hf|hub|private|refresh|security|session|subscription)_?(key|token)s?$"
 )
 _PERHAPS = re.compile(r"(key|token|_pass|(^|_)(keys|pat|headers|login|dsn))$")
+_PERHAPS_IF_TEXT = re.compile(r"(key|token)[\d_]")
 _IN_TEXT = re.compile(
     r"(?<=://)[^\s/]+(?=@)"  # a login
     r"|(?<=\b[Bb]earer )[\w.~+/=-]{8,}"
@@ -70,6 +71,8 @@ def _is_secret(name: str, value: Any) -> bool:
     if value is None or isinstance(value, bool) or str(value).startswith("[hidden"):
         return False
     words = _snake_case(name)
+    if isinstance(value, str) and _PERHAPS_IF_TEXT.search(words):
+        return True
     return bool(_SURELY.search(words) or (_PERHAPS.search(words) and not isinstance(value, int | float)))
 
 

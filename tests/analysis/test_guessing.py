@@ -32,6 +32,31 @@ def test_hardly_any_guesser_slips_through():
     assert sum(summarise(guesser(seed))[0].bias != NONE for seed in range(60)) <= 1
 
 
+def by_texture(seed, follows_form):
+    """Gives each of 24 textures a random label, except on this share of the stimuli, where it names the form."""
+    random = np.random.default_rng(seed)
+    textures = [f"{word[1]}{place % 3}" for place, word in enumerate(GOOD)]
+    guesses = {texture: random.choice(LABELS) for texture in sorted(set(textures))}
+    words = [
+        word[:3] + (word[0] if random.random() < follows_form else guesses[texture])
+        for word, texture in zip(GOOD, textures, strict=True)
+    ]
+    return summarise(block_of(words, **{"source:fill": textures}))[0]
+
+
+def test_one_lucky_guess_for_a_source_image_is_not_many():
+    assert sum(by_texture(seed, 0).bias != NONE for seed in range(100)) <= 2
+    assert all(by_texture(seed, 0.5).bias != NONE for seed in range(20))
+
+
+def test_no_warning_speaks_of_a_bias_that_is_not_given():
+    random = np.random.default_rng(0)
+    words = [word[:3] + ("b" if random.random() < 0.5 else random.choice(LABELS)) for word in GOOD[:64]]
+    (result,) = summarise(block_of(words))
+    assert codes(result) == {"at_chance", "lopsided"}
+    assert not any("the bias" in warning.message.lower() for warning in result.warnings)
+
+
 def test_a_collapsed_observer_gets_no_bias_though_it_beats_chance():
     random = np.random.default_rng(0)
     (result,) = summarise(answering(lambda word: "b" if random.random() < 0.8 else word[0]))

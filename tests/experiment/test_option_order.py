@@ -112,8 +112,21 @@ def test_an_unfinished_run_holds_every_class_alike(stimuli, tmp_path, orders):
         vlmbias.measure(TakesTheEarlier(stop_after=108), stimuli, orders=orders, out=tmp_path)
     part = vlmbias.score(tmp_path)
     assert (part[0].complete, part[0].missing) == (False, 252)
-    assert [figures.n for figures in part[0].classes.values()] == [pytest.approx(18, abs=1)] * 6
+    assert [figures.n for figures in part[0].classes.values()] == [pytest.approx(18, abs=2)] * 6
     assert orders is None or set(part.trials["id"]) == {stimulus.id for stimulus in stimuli.sample(108)}
+
+
+def test_an_unfinished_run_with_large_batches_holds_every_rotation(stimuli, tmp_path):
+    class Stopped(TakesTheEarlier):
+        def score_letters(self, images, questions):
+            if self.asked >= 60:
+                raise KeyboardInterrupt
+            return super().score_letters(images, questions)
+
+    with pytest.raises(KeyboardInterrupt):
+        vlmbias.measure(Stopped(), stimuli, batch_size=256, out=tmp_path)
+    counts = vlmbias.score(tmp_path).trials["order"].value_counts()
+    assert len(counts) == 6 and counts.max() <= 2 * counts.min()
 
 
 def test_an_export_is_scored_like_its_run(stimuli, tmp_path):

@@ -57,6 +57,36 @@ def test_the_same_model_is_asked_only_a_few_trials_again(stimuli, tmp_path, flag
     assert 16 <= again.asked <= 32 and parts(tmp_path / "run") == before
 
 
+class DiffersUnderOnePrompt(Mine):
+    def __init__(self, word):
+        self.word = word
+
+    def score_labels(self, images, questions):
+        return [[self.scores(image, question.text) for question in questions] for image in images]
+
+    def scores(self, image, text):
+        seen = LABELS[round(image.getpixel((0, 0))[self.word in text] / 60) % 4]
+        return vlmbias.Scores([0.0 if label == seen else -5.0 for label in LABELS])
+
+
+@pytest.mark.parametrize("word", ["one", "two", "three", "four", "five"])
+def test_every_condition_that_is_reused_is_checked(stimuli, word):
+    prompts = [f"Name it, {each}. => It is a" for each in ("one", "two", "three", "four", "five")]
+    for prompt in prompts:
+        vlmbias.measure(DiffersUnderOnePrompt("never"), stimuli, readout="label", prompt=prompt)
+    with pytest.raises(InputError, match="another model's run"):
+        vlmbias.measure(DiffersUnderOnePrompt(word), stimuli, readout="label", prompt=prompts)
+
+
+def test_a_search_checks_the_candidates_that_it_meets_late(stimuli):
+    flags = {"toward": "texture", "readout": "label", "budget": 12, "limit": 64}
+    found = vlmbias.steer(DiffersUnderOnePrompt("never"), stimuli, **flags)
+    late = max(found.search.candidates, key=lambda candidate: (candidate.round, -candidate.n, len(candidate.name)))
+    other = DiffersUnderOnePrompt(late.wording.instruction)
+    with pytest.raises(InputError, match="another model's run"):
+        vlmbias.steer(other, stimuli, **flags)
+
+
 def test_a_model_that_answers_by_chance_resumes_only_on_the_users_word(stimuli):
     class Dice(Mine):
         def seen(self, image):
@@ -66,6 +96,14 @@ def test_a_model_that_answers_by_chance_resumes_only_on_the_users_word(stimuli):
     with pytest.raises(InputError, match="--assume-unchanged"):
         vlmbias.measure(Dice(random.Random(1)), stimuli)
     assert vlmbias.measure(Dice(None), stimuli, assume_unchanged=True).results == first.results
+
+
+def test_a_model_that_answers_by_chance_gets_through_a_new_search(stimuli):
+    class Dice(vlmbias.Observer):
+        def score_letters(self, images, questions):
+            return [[vlmbias.Scores([-1.4 - random.random() for _ in LABELS]) for _ in questions] for _ in images]
+
+    assert vlmbias.steer(Dice(), stimuli, toward="texture", budget=6, limit=64).search.candidates
 
 
 def test_trials_that_could_not_be_checked_are_not_reused(stimuli):

@@ -8,6 +8,7 @@ from scipy.stats import spearmanr
 import vlmbias
 from tests.probes.blocks import band_blocks, block, codes, first, frequency_blocks
 from tests.probes.observers import PassBand
+from tests.simulated import PixelReader, write_set
 from vlmbias import InputError
 from vlmbias.probes.model_table import read_model_table
 
@@ -214,6 +215,18 @@ def test_a_folder_with_another_prompt_counts_only_if_its_condition_is_named(stri
     folder, picked = (vlmbias.correlate(*sources, d) for d in (tmp_path / "d", f"{tmp_path / 'd'}#{last.condition}"))
     assert (folder.results[0].n, codes(folder)) == (3, ["left_out", "unmatched_models"])
     assert (picked.results[0].n, codes(picked)) == (4, ["different_prompts"])
+
+
+@pytest.mark.parametrize("orders", [(1, 1, 1, None), (None, None, 2, 1)])
+def test_a_fixed_order_and_rotations_are_not_mixed(table, tmp_path, orders):
+    stimuli = write_set(tmp_path / "set")
+    for name, own in zip("abcd", orders, strict=True):
+        observer = PixelReader()
+        observer.name = name
+        vlmbias.measure(observer, stimuli, orders=own, out=tmp_path / name)
+    found = vlmbias.correlate(table("model,top1\na,1\nb,2\nc,3\nd,4\n"), *(tmp_path / name for name in "abcd"))
+    assert found.results[0].n == 3
+    assert "d#neutral (another order of the options)" in found.warnings[0].message
 
 
 def test_where_every_model_guesses_the_error_says_so():

@@ -152,6 +152,11 @@ def test_a_log_is_listed_beside_its_own_published_point(cli, data):
     assert lines[place - 1].split() == ["LLaVA", "1.5", "7B", "text", "fixed", "1200", "80.8", "61.4"]
 
 
+def test_one_class_of_a_log_is_not_ranked_among_whole_ones(cli, data):
+    found = cli("score", data / LLAVA, "--published", "--by", "shape", "--json").json
+    assert found["published"]["comparable"] == [False] * 16
+
+
 def test_edges_and_silhouettes_share_names_but_no_images(cli, data):
     outcome = cli("compare", data / "human/edges", data / "human/silhouettes")
     assert outcome.status == 2

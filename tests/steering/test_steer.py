@@ -122,6 +122,18 @@ def test_a_model_that_guesses_under_neutral_has_no_bias_to_steer(images, tmp_pat
     assert vlmbias.write_report(found, tmp_path / "report.html", gallery=0).path.is_file()
 
 
+def test_guidance_gives_a_guesser_no_dial_of_biases_and_spends_no_try(images, tmp_path):
+    class Guesser(Listener):
+        def _logp(self, image, text):
+            return np.log(np.random.default_rng([len(text), *image.getpixel((0, 0))]).dirichlet(np.ones(5)))
+
+    found = search(Guesser(), images, tmp_path, method="guidance", target=0.7).search
+    standings = found.neutral, *found.candidates, *found.guidance.dial
+    assert {standing.bias for standing in standings} == {standing.bias_shift for standing in standings} == {None}
+    assert (found.winner, found.look) == (None, None)
+    assert vlmbias.write_report(tmp_path, tmp_path / "report.html", gallery=0).path.is_file()
+
+
 def test_too_few_sources_are_named_before_the_search_and_with_its_result(tmp_path, caplog):
     images = worlds.write_images(tmp_path / "images", copies=2)  # one held-out shape source for each of five labels
     with pytest.raises(KeyboardInterrupt):

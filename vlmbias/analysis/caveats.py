@@ -55,7 +55,7 @@ def _sample(result: Result) -> Iterator[tuple[str, str]]:
             yield "no_conflicts", "No stimulus here has cues that conflict. Check the set with `vlmbias stimuli check`."
     elif result.n < FEW:
         yield "few_stimuli", f"With fewer than {FEW} stimuli the figures are rough. Raise --limit, or add stimuli."
-    elif len(result.cues) > 1 and sum(result.hits.values()) < FEW:
+    elif _gives_bias(result) and sum(result.hits.values()) < FEW:
         yield (
             "few_hits",
             f"The bias rests on fewer than {FEW} hits. Raise --limit, or try another readout or a stronger model.",
@@ -72,7 +72,12 @@ def _favourite(block: Block, result: Result) -> Iterator[tuple[str, str]]:
         remedies = ["--calibrate"] * (block.logp is not None and not result.calibrated)
         remedies += ["leaving out --orders 1"] * (result.option_order == "fixed") + ["--readout label"] * is_lettered
         remedy = " or ".join(remedies) or "another prompt or readout"
-        yield "lopsided", f"{seen}, so the bias partly reflects that habit. Try {remedy}."
+        figure = "bias" if _gives_bias(result) else "accuracy"
+        yield "lopsided", f"{seen}, so the {figure} partly reflects that habit. Try {remedy}."
+
+
+def _gives_bias(result: Result) -> bool:
+    return any(bias is not None for bias in result.bias.values())
 
 
 def _so_no_bias(result: Result) -> str:

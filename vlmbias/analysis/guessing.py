@@ -1,10 +1,12 @@
 """Whether answers follow the images at all. If they don't, the ratio of their hits is no bias."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
+import pandas as pd
 
-from vlmbias.analysis.hits import cue_codes, is_conflict, label_codes, mention_counts, stimulus_hits
+from vlmbias.analysis.hits import cue_codes, is_conflict, label_codes, mention_counts, source_codes, stimulus_hits
 from vlmbias.analysis.intervals import wilson
 from vlmbias.analysis.shares import Share
 from vlmbias.trials import LETTERED, Block
@@ -49,7 +51,25 @@ def is_at_chance(block: Block) -> bool:
         return False
     accuracy = Share(hits.to_numpy().sum(axis=1), valid)
     # A handful of stimuli can never be sure, so a sample that is nearer to perfect than to chance passes.
-    return accuracy.interval(level=_SURE)[0] <= chance(block) and accuracy.value < (1 + chance(block)) / 2
+    if accuracy.value >= (1 + chance(block)) / 2:
+        return False
+    luck = NormalDist().inv_cdf((1 + _SURE) / 2) * _spread_of_lucky_hits(block, hits.index) / valid.sum()
+    return accuracy.interval(level=_SURE)[0] <= chance(block) or accuracy.value <= chance(block) + luck
+
+
+def _spread_of_lucky_hits(block: Block, ids: pd.Index) -> float:
+    """The SD of the hits that these very answers would score if each source image had a random label.
+
+    An observer that gives one guess to all the stimuli from a source is lucky on all of them at once.
+    """
+    trials = block.trials.assign(answer=label_codes(block, "pred_label"))[is_conflict(block)]
+    weights = (trials["answer"] >= 0) / trials.groupby("id")["answer"].transform("size")
+    sources, variance = source_codes(block, ids), 0.0
+    for codes in () if sources is None else sources.T:
+        votes = weights.groupby([codes[ids.get_indexer(pd.Index(trials["id"]))], trials["answer"]]).sum()
+        totals = votes.groupby(level=0).sum()
+        variance += (votes**2).sum() / len(block.labels) - ((totals / len(block.labels)) ** 2).sum()
+    return max(variance, 0.0) ** 0.5
 
 
 def answer_mass(block: Block) -> float | None:

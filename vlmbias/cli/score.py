@@ -81,7 +81,7 @@ def score(
 
 
 def _comparable(results: "Results") -> list[bool]:
-    """For each result, whether it has a bias on the published models' own stimuli, unperturbed."""
+    """For each result, whether it has a bias on the published models' own stimuli, unperturbed and not split."""
     from vlmbias.scoring import published
     from vlmbias.scoring.known_sets import known_set
 
@@ -91,7 +91,10 @@ def _comparable(results: "Results") -> list[bool]:
         for block in results.blocks
         if set(block.cues) == set(reference.cues) and not block.perturbation and known_set(block) == reference.stimuli
     }
-    return [(r.source, r.model, r.condition) in alike and r.bias[reference.cues[0]] is not None for r in results]
+    return [
+        (r.source, r.model, r.condition) in alike and r.group is None and r.bias[reference.cues[0]] is not None
+        for r in results
+    ]
 
 
 def _print_standing(results: "Results") -> None:
@@ -120,6 +123,6 @@ def _print_standing(results: "Results") -> None:
     if skipped := [name for name, *_ in named if name not in own]:
         print_wrapped(
             f"Left out of the published ranking, which needs a bias on the unperturbed {reference.stimuli} set, from a "
-            f"run folder or a full log: {', '.join(skipped)}.",
+            f"run folder or a full log, and without --by: {', '.join(skipped)}.",
             style="dim",
         )

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib import metadata
@@ -70,6 +70,8 @@ class Experiment:
         self._assume_unchanged = model_options.assume_unchanged
         self._runner: Runner | None = None
         self._is_open = False
+        self._trusted: set[str] = set()
+        """The keys of the conditions whose stored trials need no further check."""
         self._knows_endpoints = False
         """Whether they were checked after loading. Before that, one that is out of reach is passed over."""
         self._record = RunRecord(
@@ -103,9 +105,11 @@ class Experiment:
     def run(self, conditions: Sequence[Condition], stimuli: Sequence[Stimulus]) -> list[Block]:
         """The trials of each condition on these stimuli. What is computed is saved batch by batch."""
         records = self._describe(conditions)
+        self._recheck({record.key for record in records})
         if not self._is_open:
-            self._open({record.key for record in records})
+            self._open()
             records = self._describe(conditions)
+        self._trusted |= {record.key for record in records}
         ids = [stimulus.id for stimulus in stimuli]
         jobs = self._jobs(conditions, records, stimuli)
         runner = self.load() if jobs else None
@@ -142,10 +146,14 @@ class Experiment:
             self._runner = Runner(self.readout, batch_size, self.seed)
         return self._runner
 
-    def _open(self, keys: Collection[str]) -> None:
-        if not (self.observer.is_pinned or self._assume_unchanged) and self.folder.parts():
-            self.observer.load()
-            recheck(self.folder, self.readout.unread() if isinstance(self.readout, Caption) else self.readout, keys)
+    def _recheck(self, keys: set[str]) -> None:
+        """Before a condition's stored trials are first used, make sure that this model gave them."""
+        new = keys - self._trusted
+        if new and not (self.observer.is_pinned or self._assume_unchanged) and self.folder.parts():
+            reader = self.readout.unread() if isinstance(self.readout, Caption) else self.readout
+            recheck(self.folder, reader, new, is_first=not self._is_open)
+
+    def _open(self) -> None:
         # A model that fails to load must leave no folder behind, or that folder would refuse the mended call.
         if not self.folder.exists or self._lacks_lead_in():
             self.load()

@@ -1,6 +1,7 @@
 """Asking a model some of a folder's trials again, where nothing else can show that it is the model that gave them."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,26 +16,36 @@ from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.records import TRIAL_KEY, ConditionRecord
 from vlmbias.stimuli import parse_perturbations
 
-_ENOUGH_TRIALS = 32
+_TRIALS_IN_ALL = 32
+_TRIALS_OF_EACH = 8
 _ROUNDING = 0.01  # in log-probability
 
 Trial = Mapping[str, Any]
 
 
-def recheck(folder: RunFolder, readout: Readout, wanted: Collection[str]) -> None:
-    """Refuse the folder unless the readout's observer, which is loaded, gives some stored answers again.
+def recheck(folder: RunFolder, readout: Readout, wanted: Collection[str], *, is_first: bool) -> None:
+    """Refuse the folder unless the readout's observer gives some stored answers again.
 
-    Those of the conditions whose keys are `wanted` come first. A stored batch is asked whole, just as it was, since a
-    model with 16-bit weights rounds differently in another batch.
+    Some are asked of every condition whose key is `wanted`, since two models may differ under only one. The first check
+    of a folder takes other conditions too, if those have too few. A stored batch is asked whole, just as it was, since
+    a model with 16-bit weights rounds differently in another batch.
     """
     records = {record.key: record for record in folder.record.conditions}
-    parts = sorted(folder.parts(), key=lambda part: set(part["condition"].to_pylist()).isdisjoint(wanted))
-    checked = failed = 0
-    for part in parts:
+    # Two models that follow different cues agree wherever the cues do, so batches with conflicts come first.
+    conflicts = {stimulus.id for stimulus in readout.stimuli.stimuli if stimulus.is_conflict}
+    stored_parts = sorted(folder.parts(), key=lambda part: not conflicts.issuperset(part["id"].to_pylist()))
+    parts = [(part, set(part["condition"].to_pylist()).intersection(wanted)) for part in stored_parts]
+    asked, checked = Counter[str](), 0
+    for part, own in sorted(parts, key=lambda pair: not pair[1]):
+        needs_more = is_first and asked.total() < _TRIALS_IN_ALL
+        if not needs_more and all(asked[key] >= _TRIALS_OF_EACH for key in own):
+            continue
         stored = {_identity(trial): trial for trial in part.to_pylist()}
         conditions = [records[key] for key, *_ in stored if key in records]
         if len(conditions) < len(stored) or not (reader := _reader(conditions[0], readout)):
             continue
+        if not asked:
+            readout.observer.load()
         again = list(_ask_again(list(stored.values()), conditions, reader))
         pairs = [(stored[_identity(trial)], trial) for trial in again if _identity(trial) in stored]
         if differing := [old for old, new in pairs if not _agree(old, new)]:
@@ -44,10 +55,11 @@ def recheck(folder: RunFolder, readout: Readout, wanted: Collection[str]) -> Non
                 "another --out. If the model is the same, and its answers only vary by chance or with the machine, "
                 "add --assume-unchanged."
             )
-        checked, failed = checked + len(pairs), failed + len(stored) - len(pairs)
-        if max(checked, failed) >= _ENOUGH_TRIALS:
+        asked.update(key for key, *_ in stored)
+        checked += len(pairs)
+        if not checked and asked.total() >= _TRIALS_IN_ALL:
             break
-    if failed and not checked:
+    if asked and not checked:
         raise VlmbiasError(f"The model's requests failed, so the trials in {folder.path} could not be checked.")
 
 

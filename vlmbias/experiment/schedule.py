@@ -21,6 +21,7 @@ from vlmbias.stimuli.presentation import present
 log = logging.getLogger(__name__)
 
 NO_MEMORY = "Memory ran out on a single image. Try --quantize 4bit, --device-map auto or a smaller model."
+_FIRST_BATCH = 4
 
 
 @dataclass(frozen=True)
@@ -90,12 +91,11 @@ class Runner:
 
         The jobs take turns so as to follow the order of `stimuli`, and so an unfinished run is a fair sample.
         """
-        size, place = self.batch_size, {stimulus.id: index for index, stimulus in enumerate(stimuli)}
-        parts = [
-            replace(job, stimuli=job.stimuli[start : start + size])
-            for job in jobs
-            for start in range(0, len(job.stimuli), size)
-        ]
+        place = {stimulus.id: index for index, stimulus in enumerate(stimuli)}
+        # Full batches, each of one rotation, would leave a run that is stopped early with only a few rotations.
+        has_rotations = len({cell.order for job in jobs for cell in job.cells if cell.is_balanced}) > 1
+        first_size = _FIRST_BATCH if has_rotations and len(jobs) > 1 else self.batch_size
+        parts = [part for job in jobs for part in self._cut(job, first_size)]
         parts.sort(key=lambda part: place[part.stimuli[0].id])
         with ThreadPoolExecutor(1) as decoder:
             upcoming = decoder.submit(self._decode, parts[0])
@@ -112,6 +112,14 @@ class Runner:
                         if answer is not None
                     ]
                     left, images = left[len(rows) :], images[len(rows) :]
+
+    def _cut(self, job: Job, first_size: int) -> Iterator[Job]:
+        """The job in batches. After the first, each is as large as all before it together, up to the batch size."""
+        start = 0
+        while start < len(job.stimuli):
+            end = start + min(max(first_size, start), self.batch_size)
+            yield replace(job, stimuli=job.stimuli[start:end])
+            start = end
 
     def _decode(self, job: Job) -> list[Image]:
         return [present(stimulus, job.perturbation, job.image_size, self.seed) for stimulus in job.stimuli]

@@ -142,7 +142,7 @@ def _figures(run: Run, stimuli: str, notes: _Notes) -> Iterator[Figure]:
 
 
 def _measured_alike(figures: list[Figure], notes: _Notes) -> list[Figure]:
-    """Those of one column that have one image size and, unless the user picked others, one prompt."""
+    """Those of one column that have one image size, one option order and, unless the user picked others, one prompt."""
     models = Counter(size for size, _ in {(f.image_size, f.model) for f in figures})
     if isinstance(figures[0].result, ProbeResult):
         size = max(models, key=bool)  # at the stored size the filters had other strengths
@@ -154,8 +154,12 @@ def _measured_alike(figures: list[Figure], notes: _Notes) -> list[Figure]:
     prompt = max(sorted(prompts), key=lambda prompt: (prompts[prompt], prompt == NEUTRAL), default=None)
     kept = _keep(kept, [f.is_picked or f.result.prompt in (None, prompt) for f in kept], "another prompt", notes)
 
-    rotated = {f.model for f in kept if f.result.option_order != "fixed"}
-    return [f for f in kept if f.result.option_order != "fixed" or f.model not in rotated]
+    ways = Counter(
+        way for way, _ in {(f.result.option_order == "fixed", f.model) for f in kept if f.result.option_order}
+    )
+    is_fixed = ways[True] > ways[False]
+    fits = [not f.result.option_order or (f.result.option_order == "fixed") == is_fixed for f in kept]
+    return _keep(kept, fits, "another order of the options", notes)
 
 
 def _keep(figures: list[Figure], fits: list[bool], fault: str, notes: _Notes) -> list[Figure]:
@@ -193,13 +197,6 @@ def _differences(columns: dict[str, list[Figure]]) -> Iterator[Caveat]:
             code="different_prompts",
             message=f"The conditions that you picked have different prompts for {named(mixed)}, such as "
             f"{' and '.join(map(repr, sorted(prompts[mixed[0]])[:2]))}, which can move a bias by itself.",
-        )
-    orders = {c: {f.result.option_order == "fixed" for f in own if f.result.option_order} for c, own in columns.items()}
-    if mixed := [column for column in columns if len(orders[column]) > 1]:
-        yield Caveat(
-            code="different_orders",
-            message=f"For {named(mixed)}, some models saw the options in one fixed order and others in rotations, "
-            "which can move a bias by itself. --orders 1 measures a model as the published logs were.",
         )
     if uneven := [column for column, figures in columns.items() if len({f.result.n for f in figures}) > 1]:
         yield Caveat(

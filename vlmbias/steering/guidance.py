@@ -57,7 +57,7 @@ def choose_strength(dial: list[DialPoint], target: float | None) -> DialPoint:
     points = sorted(dial, key=lambda point: abs(point.strength))
     if target is not None:
         return min(points, key=lambda point: np.inf if point.bias is None else round(abs(point.bias - target), 9))
-    eligible = [point for point in points if point.eligible and point.strength > 0]
+    eligible = [point for point in points if point.eligible and point.strength > 0 and point.bias is not None]
     return max(eligible, key=lambda point: round(point.gain, 9), default=points[0])
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from filelock import FileLock
 from pydantic import ValidationError
@@ -66,6 +66,11 @@ class Standing(Figures):
     """`hits_shift`, less what a general rise in accuracy or a new favourite label explains."""
     eligible: bool
     """Whether the gain is positive and the loss of accuracy is within the limit."""
+
+    def as_shown(self, has_bias: bool, neutral_has_bias: bool) -> Self:
+        """Without the figures that rest on answers which give no bias, such as guesses."""
+        bias_shift = self.bias_shift if has_bias and neutral_has_bias else None
+        return self.model_copy(update={"bias": self.bias if has_bias else None, "bias_shift": bias_shift})
 
 
 class Candidate(Standing):

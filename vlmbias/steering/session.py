@@ -110,7 +110,11 @@ class Session:
         blocks = self._search_half.blocks([self.form.neutral, *wordings])
         answers = [self._search_half.answers(calibrated(block)) for block in blocks]
         goal = self._goal(settings)
-        dial = turn_dial(goal, *answers)
+        neutral_has_bias, *others_have_bias = (has_bias(calibrated(block)) for block in blocks)
+        dial = [
+            point.as_shown(has_bias(guided(blocks[0], blocks[1], blocks[2], point.strength)), neutral_has_bias)
+            for point in turn_dial(goal, *answers)
+        ]
         point = choose_strength(dial, settings.target)
         warnings = list(self._split_caveats())
         if settings.target is not None and (point.bias is None or abs(point.bias - settings.target) > _NEAR_TARGET):
@@ -123,10 +127,10 @@ class Session:
             trials_key=self._trials_key,
             settings=settings,
             halves=self.split.record,
-            neutral=goal.standing(answers[0], answers[0]),
+            neutral=goal.standing(answers[0], answers[0]).as_shown(neutral_has_bias, neutral_has_bias),
             candidates=tuple(
-                leader.model_copy(update=vars(goal.standing(answers[0], own)))
-                for leader, own in zip(leaders, answers[1:], strict=True)
+                leader.model_copy(update=vars(goal.standing(answers[0], own))).as_shown(has_own, neutral_has_bias)
+                for leader, own, has_own in zip(leaders, answers[1:], others_have_bias, strict=True)
             ),
             front=(),
             winner=f"guidance={point.strength:g}" if point.strength else None,
@@ -200,13 +204,9 @@ class Session:
         for n in {candidate.n for candidate in candidates}:
             wordings = [candidate.wording for candidate in candidates if candidate.n == n]
             blocks.update(zip(wordings, self._search_half.blocks(wordings, n), strict=True))
-        lacking = {w for w, block in blocks.items() if not has_bias(calibrated(block) if calibrate else block)}
-        no_shift = {"bias_shift": None} if self.form.neutral in lacking else {}
-        no_bias = {"bias": None, "bias_shift": None}
-        return neutral.model_copy(update=no_shift and no_bias), tuple(
-            candidate.model_copy(update=no_bias if candidate.wording in lacking else no_shift)
-            for candidate in candidates
-        )
+        has = {wording: has_bias(calibrated(block) if calibrate else block) for wording, block in blocks.items()}
+        base = has[self.form.neutral]
+        return neutral.as_shown(base, base), tuple(each.as_shown(has[each.wording], base) for each in candidates)
 
     def _goal(self, settings: Settings) -> Goal:
         cue = self.experiment.stimuli.cues.index(settings.toward)

@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ANY_TOKENS = range(16)
+# Features that 0.1.0 cached may come from a model with a hook, so they have another key.
+_FEATURES_VERSION = 2
 
 
 class VlmObserver(Observer):
@@ -194,7 +196,7 @@ class VlmObserver(Observer):
 
     def _new_fast_path(self) -> FastPath:
         settings = self.chat.processor.image_processor.to_json_string(), self.model.config.to_json_string()
-        versions = transformers.__version__, torch.__version__
+        versions = transformers.__version__, torch.__version__, _FEATURES_VERSION
         identity = content_key(self.record.model_dump(), settings, self.device.type, versions)
         # A loaded model may have hooks or patches that `identity` knows nothing of.
         return FastPath(self._plain_path.network, identity, FeatureCache() if self.is_pinned else FeaturesInMemory())
