@@ -211,6 +211,10 @@ def _print_verdict(outcome: "Steering") -> None:
             f"Held out, in points: {bias}{cue} hits {points(shift.hits[cue])}, accuracy {points(shift.accuracy)}; "
             f"p: {p_text(outcome.p_value)}."
         )
+        if outcome.proof.verdict == "not_found":
+            print_wrapped(
+                "That p is the weakest of several tests: the hits have to rise reliably, as well as the bias."
+            )
         say(f"Prompt file: {outcome.prompt_file}")
     if search.conversation_file:
         say(f"Conversation: {outcome.folder / search.conversation_file}")
