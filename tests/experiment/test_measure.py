@@ -147,7 +147,7 @@ def test_running_out_of_memory_halves_the_batch(measure, caplog):
             return super().score_letters(images, questions)
 
     observer = Small()
-    (result,) = measure(observer)
+    (result,) = measure(observer, orders=1)
     assert (result.hits["shape"], result.complete, len(observer.asked)) == (24, True, 32)
     assert "batches of 4" in caplog.text
     observer.fits = 0

@@ -60,7 +60,7 @@ class TestRealWorkers:
             os.kill(killed[0], signal.SIGKILL)
 
         threading.Thread(target=kill_it, daemon=True).start()
-        call = {"prompt": ["neutral", "texture"], "batch_size": 8, "progress": False}
+        call = {"prompt": ["neutral", "texture"], "orders": 1, "batch_size": 8, "progress": False}
         vlmbias.measure(Stalling(file), stimuli, out=tmp_path / "pooled", workers=2, **call)
         vlmbias.measure(Signing(), stimuli, out=tmp_path / "single", **call)
 

@@ -67,7 +67,7 @@ def test_many_sources_give_corrected_matrices(cli, tmp_path):
 def test_a_comparison_carries_its_sources_warnings():
     collapsed = block_of([word[:3] + "a" for word in words_of(80, 0)], source="poor", model="poor")
     (pair,) = compare(block_of(words_of(40, 40)), collapsed)
-    assert codes(pair) == {"collapsed", "at_chance", "few_hits"}
+    assert codes(pair) == {"collapsed", "at_chance"}
     assert all(warning.message.startswith("poor: ") for warning in pair.warnings)
 
 
