@@ -112,7 +112,7 @@ def test_an_unfinished_run_holds_every_class_alike(stimuli, tmp_path, orders):
         vlmbias.measure(TakesTheEarlier(stop_after=108), stimuli, orders=orders, out=tmp_path)
     part = vlmbias.score(tmp_path)
     assert (part[0].complete, part[0].missing) == (False, 252)
-    assert [figures.n for figures in part[0].classes.values()] == [pytest.approx(18, abs=2)] * 6
+    assert [figures.n for figures in part[0].classes.values()] == [pytest.approx(18, abs=1 if orders else 2)] * 6
     assert orders is None or set(part.trials["id"]) == {stimulus.id for stimulus in stimuli.sample(108)}
 
 

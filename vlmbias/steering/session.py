@@ -108,9 +108,10 @@ class Session:
         leaders = toward.candidates[0], away.candidates[0]
         wordings = [leader.wording for leader in leaders]
         blocks = self._search_half.blocks([self.form.neutral, *wordings])
-        answers = [self._search_half.answers(calibrated(block)) for block in blocks]
+        counted = [calibrated(block) for block in blocks]
+        answers = [self._search_half.answers(block) for block in counted]
         goal = self._goal(settings)
-        neutral_has_bias, *others_have_bias = (has_bias(calibrated(block)) for block in blocks)
+        neutral_has_bias, *others_have_bias = map(has_bias, counted)
         dial = [
             point.as_shown(has_bias(guided(blocks[0], blocks[1], blocks[2], point.strength)), neutral_has_bias)
             for point in turn_dial(goal, *answers)
