@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.stimuli.samples import HEADER, ROWS, as_rows, manifest_text, write_images
 from vlmbias import InputError, load_stimuli
-from vlmbias.stimuli.folders import split_name
+from vlmbias.stimuli.file_names import split_name
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 

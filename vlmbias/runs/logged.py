@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from vlmbias.stimuli.folders import split_name
+from vlmbias.stimuli.file_names import split_name
 from vlmbias.stimuli.listing import spelling_key
 from vlmbias.trials import CUE, SOURCE
 

@@ -11,7 +11,7 @@ from vlmbias.errors import InputError
 from vlmbias.runs.logged import NO_ANSWER, named_cues, numbered, stem, stored_labels
 from vlmbias.runs.sheets import Sheet
 from vlmbias.stimuli.cards import STANDARD, known_card
-from vlmbias.stimuli.folders import split_name
+from vlmbias.stimuli.file_names import split_name
 from vlmbias.stimuli.listing import spelling_key
 from vlmbias.trials import COLUMN, CUE, Block
 

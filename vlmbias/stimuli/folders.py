@@ -5,11 +5,12 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from vlmbias.errors import InputError
 from vlmbias.stimuli.cards import STANDARD, Card, known_card
+from vlmbias.stimuli.file_names import named_as_conflicts, split_name
 from vlmbias.stimuli.images import is_clutter, is_image
 from vlmbias.stimuli.listing import Entry, Listing, Problem, refuse_too_many, spelling_key, tidy
 
@@ -50,22 +51,6 @@ def _find_images(root: Path) -> tuple[dict[str, Path], list[Problem]]:
     return dict(sorted(found.items())), problems
 
 
-def split_name(stem: str, labels: Collection[str] = ()) -> list[tuple[str, str]]:
-    """The label and source of each cue in a name such as `cat1-dog2`, or nothing if it is not such a name.
-
-    `labels` holds the spelling keys of expected labels, which tell where one that ends in a digit stops.
-    """
-    parts = []
-    for source in re.split(r"(?<=[0-9])-", tidy(stem)):
-        bare = source.rstrip("0123456789")
-        ends = range(len(source) - 1, len(bare) - 1, -1)
-        label = next((source[:end] for end in ends if spelling_key(source[:end]) in labels), bare).rstrip("_ -")
-        if not label or bare == source:
-            return []
-        parts.append((label, source))
-    return parts if len(parts) > 1 else []
-
-
 def read_folder(root: Path, card: Card, cues: Sequence[str] | None) -> Listing:
     images, problems = _find_images(root)
     if not images:
@@ -74,7 +59,7 @@ def read_folder(root: Path, card: Card, cues: Sequence[str] | None) -> Listing:
     expected = {spelling_key(name) for name in card.labels or {path.parent.name for path in paths.values()}} - {""}
     names = {id: split_name(path.stem, expected) for id, path in paths.items()}
     classes = _classes(paths)
-    conflicts = len(card.cues) > 1 or (not card.cues and _named_as_conflicts(names, classes))
+    conflicts = len(card.cues) > 1 or (not card.cues and named_as_conflicts(names, classes))
     if conflicts and any(names.values()):
         count = len(card.cues) or Counter(len(parts) for parts in names.values() if parts).most_common(1)[0][0]
         listing = Listing(root, card.cues or _cue_names(root, count, cues, names), problems=problems)
@@ -106,19 +91,6 @@ def _classes(paths: dict[str, PurePosixPath]) -> dict[str, str]:
     """The folder that holds each image, or nothing for an image that lies above the others' folders."""
     depth = Counter(len(path.parts) for path in paths.values()).most_common(1)[0][0]
     return {id: tidy(path.parts[depth - 2]) if len(path.parts) >= depth > 1 else "" for id, path in paths.items()}
-
-
-def _named_as_conflicts(names: dict[str, list[tuple[str, str]]], classes: dict[str, str]) -> bool:
-    """Names such as `cat/img1-crop2.png` fit the form by accident, and are told by their labels."""
-    named = {id: [spelling_key(label) for label, _ in parts] for id, parts in names.items() if parts}
-    if 2 * len(named) < len(names):
-        return False
-    if len(set(classes.values())) < 2:
-        return True
-    first, second = ({labels[place] for labels in named.values()} for place in (0, 1))
-    if any(spelling_key(classes[id]) in labels for id, labels in named.items()):
-        return min(len(first), len(second)) > 1
-    return len(first) > 1 and bool(first & second)
 
 
 def _cue_names(

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from vlmbias.stimuli.cards import Card
 from vlmbias.stimuli.columns import cue_columns, file_column, find_column
-from vlmbias.stimuli.folders import split_name
+from vlmbias.stimuli.file_names import split_name
 from vlmbias.stimuli.listing import Entry, Listing, Problem, spelling_key, tidy
 from vlmbias.stimuli.tables import Table
 
