@@ -57,6 +57,14 @@ def test_a_run_resumes_with_nothing_to_compute(copy):
     assert (observer.asked, version(out)) == ([], 1)
 
 
+def test_a_run_gets_the_new_format_with_its_first_new_trial_and_keeps_its_parts(copy):
+    out, stimuli = copy("run"), FIXTURES / "stimuli-format-1"
+    before = parts(out)
+    (result,) = vlmbias.measure(PixelReader(), stimuli, orders=2, out=out)
+    assert (result.condition, result.trials, result.hits["shape"], version(out)) == ("neutral+orders=2", 24, 12, 3)
+    assert set(before) < set(parts(out))
+
+
 def test_searches_open_whole(tmp_path):
     folder = FIXTURES / "search-format-1"
     stored = json.loads((folder / "steering.json").read_text())["searches"]
@@ -97,7 +105,7 @@ def test_a_probe_at_224_px_joins_the_old_one_and_is_not_mixed_with_it(copy, tmp_
     (new,) = vlmbias.probe("frequency", Steerable(), photos, orders=1, out=out)
     assert probe_results(vlmbias.score(out).blocks) == [old, new.model_copy(update={"condition": "neutral+size=224"})]
     assert [(r.image_size, r.warnings[-1].code) for r in (old, new)] == [(None, "image_size"), (224, "small_images")]
-    assert version(out) == 2
+    assert version(out) == 3
 
 
 def test_a_study_opens_and_resumes(copy, conflicts, monkeypatch):
@@ -112,16 +120,15 @@ def test_a_study_opens_and_resumes(copy, conflicts, monkeypatch):
     assert (model.errors, parts(out), version(out)) == ([], before, 1)
 
 
-def test_a_folder_becomes_format_2_with_its_first_balanced_condition(conflicts, tmp_path):
+def test_a_condition_in_fixed_order_is_stored_as_in_format_1(conflicts, tmp_path):
     out = tmp_path / "run"
     vlmbias.measure(Steerable(), conflicts, orders=1, out=out)
     (fixed,) = json.loads((out / "run.json").read_text())["conditions"]
     then = json.loads((FIXTURES / "search-format-1" / "run.json").read_text())["conditions"][0]
-    assert (version(out), fixed["key"]) == (1, NEUTRAL_KEY)
+    assert fixed["key"] == NEUTRAL_KEY
     assert fixed | {"planned": ""} == then | {"planned": ""}
 
     vlmbias.measure(Steerable(), conflicts, prompt=["neutral", "texture"], out=out)
     conditions = json.loads((out / "run.json").read_text())["conditions"]
-    assert version(out) == 2
     assert [c["name"] for c in conditions] == ["neutral", "neutral+orders=balanced", "texture+orders=balanced"]
     assert conditions[1]["key"] == "75746e9628c63ada"

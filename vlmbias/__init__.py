@@ -12,7 +12,7 @@ _HOMES = {
     "vlmbias.experiment.measurement": ("measure",),
     "vlmbias.experiment.rescoring": ("rescore",),
     "vlmbias.experiment.selftest": ("selftest",),
-    "vlmbias.observers.protocols": ("Observer", "Question", "Scores"),
+    "vlmbias.observers.protocols": ("CutOff", "Observer", "Question", "Scores"),
     "vlmbias.probes": ("correlate", "probe"),
     "vlmbias.prompts": ("Prompt", "Wording"),
     "vlmbias.report": ("write_report",),

@@ -76,9 +76,10 @@ class ReadoutOptions:
     embedder: str | None = None
     """caption: the sentence-transformers model that finds the nearest label. The default is llmrails/ember-v1."""
     judge: str | None = None
-    """caption: a chat model, local or openai:NAME, that lists the classes mentioned. The default matches synonyms."""
+    """A chat model, local or openai:NAME. text: it reads the replies that the parser cannot. caption: it lists the
+    classes mentioned, in place of a match of synonyms."""
     judge_base_url: str | None = None
-    """caption: the address of an openai: judge."""
+    """text, caption: the address of an openai: judge."""
 
     def __post_init__(self) -> None:
         at_least(0, temperature=self.temperature)

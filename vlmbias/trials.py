@@ -13,6 +13,9 @@ SOURCE = "source:"
 COLUMN = "column:"
 LOGP = "logp:"
 
+FLAGS = ("cut_off", "judged")
+"""The columns that say yes or no about a reply."""
+
 LETTERED = ("letter", "text")
 """The readouts that list the labels as options."""
 
@@ -32,6 +35,8 @@ class Block:
     - `cue:<cue>`: the stimulus's label for each cue
     - where known, `source:<cue>`, the source image of a cue, and `column:<name>`, a manifest's other columns
     - where the readout scores labels, `logp:<label>` for every label; NaN is unknown
+    - for generated text, where known, `cut_off`: whether it ran into the token limit
+    - for replies with a judge, `judged`: whether the judge read this one, since the parser could not
     - for captions, `mentions`: the list of labels that the judge found
     - for people, `subject`
     """
@@ -56,6 +61,12 @@ class Block:
     def invalid(self) -> int:
         """How many answers name no label."""
         return int((~self.trials["pred_label"].isin(self.labels)).sum())
+
+    def flagged(self, flag: str) -> np.ndarray:
+        """For each trial, whether one of `FLAGS` is known to hold."""
+        if flag not in self.trials:
+            return np.zeros(len(self.trials), dtype=bool)
+        return self.trials[flag].to_numpy(dtype=bool, na_value=False)
 
     @property
     def option_order(self) -> OptionOrder | None:

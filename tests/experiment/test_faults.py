@@ -122,7 +122,7 @@ def test_a_damaged_table_of_stimuli_is_written_again(cli, command, run):
         ("", "damaged"),
         ("[]", "damaged"),
         ('{"format_version": 1}', "damaged"),
-        ('{"format_version": 3}', "Upgrade vlmbias"),
+        ('{"format_version": 4}', "Upgrade vlmbias"),
     ],
 )
 def test_a_damaged_or_newer_record_is_refused_and_kept(cli, command, run, text, message):

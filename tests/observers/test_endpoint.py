@@ -240,7 +240,10 @@ def test_a_null_field_is_left_out(measure, server):
 
 def test_reasoning_that_uses_up_the_tokens_is_pointed_out(measure, server):
     server.fault = on_ants(Response(body=completion("<think>Could be A", finish="length")))
-    assert measure("--readout", "text").err.count("Raise --max-tokens") == 1
+    for readout, remedy in ("text", "Raise --max-tokens"), ("letter", "Raise --engine-option max_tokens=N"):
+        (result,) = measure("--readout", readout).json["results"]
+        assert (result["cut_off"], result["invalid"]) == (6, 6)  # ants against 3 other labels, twice
+        assert [remedy in w["message"] for w in result["warnings"] if w["code"] == "cut_off"] == [True]
 
 
 @pytest.mark.parametrize("honours_ids", [True, False])

@@ -65,7 +65,6 @@ def test_a_folder_that_names_no_weights_resumes_and_takes_them_down(measure, ser
     file.write_text(json.dumps(record))
     server.root = "/models/first"
     assert measure().status == 0 and len(server.trials) == 16
-    assert json.loads(file.read_text())["format_version"] == 1
     server.root = "/models/second"
     assert measure().status == 2
 

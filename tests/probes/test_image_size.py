@@ -62,7 +62,7 @@ def test_a_set_of_224_px_keeps_its_keys(tmp_path):
     for stored_size in (True, False):
         vlmbias.measure(observer, images, perturb="blur:1", limit=2, stored_size=stored_size, out=out)
     record = RunFolder(out).record
-    assert ([c.name for c in record.conditions], record.format_version) == (["neutral+blur:1"], 1)
+    assert [(c.name, c.image_size) for c in record.conditions] == [("neutral+blur:1", None)]
 
 
 def test_the_key_does_not_depend_on_the_sample(tmp_path):

@@ -7,7 +7,7 @@ from benchmarks.vllm_direct import direct_letters
 from tests.vllm.reference import MODEL
 from vlmbias.errors import InputError
 from vlmbias.observers import vllm
-from vlmbias.observers.protocols import Question
+from vlmbias.observers.protocols import CutOff, Question
 from vlmbias.observers.vllm_engine import start_engine
 
 pytestmark = pytest.mark.vllm
@@ -63,6 +63,11 @@ def test_greedy_replies(observer, reference, images):
     rows = observer.generate(images, [Question(WHAT, max_tokens=6), Question(WHAT, OPENING, max_tokens=4)])
     assert rows[0][0] == reference.reply(images[0], WHAT, "", 6)
     assert rows[2][1] == reference.reply(images[2], WHAT, f" {OPENING}", 4)
+
+
+def test_a_reply_that_runs_into_the_limit_is_marked(observer, images):
+    questions = [Question("Describe the image at length.", max_tokens=2), Question(PROMPTS[0], max_tokens=100)]
+    assert [isinstance(reply, CutOff) for reply in observer.generate(images[:1], questions)[0]] == [True, False]
 
 
 def test_a_sampled_reply_depends_on_its_seed_and_not_on_its_batch(observer, images):

@@ -28,7 +28,8 @@ NO_BIAS_OVERALL = Caveat(
 
 def caveats(block: Block, result: Result) -> list[Caveat]:
     """What is doubtful about the result of these trials."""
-    found = [*_sample(result), *_favourite(block, result), *_answers(block, result), *_captions(block, result)]
+    found = [*_sample(result), *_favourite(block, result), *_answers(block, result)]
+    found += [*_lost_answers(block, result), *_captions(block, result)]
     return [Caveat(code=code, message=message) for code, message in found]
 
 
@@ -107,12 +108,6 @@ def _answers(block: Block, result: Result) -> Iterator[tuple[str, str]]:
             f"The model was about to say something else: the option letters hold under {below}. "
             "Try --answer-prefix, --readout label or --readout text.",
         )
-    if result.invalid > MANY_INVALID * result.trials:
-        remedy = "" if "subject" in block.trials else " Read them with `vlmbias export`, or try another readout."
-        yield (
-            "many_invalid",
-            f"Over {MANY_INVALID:.0%} of the answers name no label, and count against accuracy.{remedy}",
-        )
     logp = block.logp
     if logp is not None and np.isnan(logp[block.trials["pred_label"].notna().to_numpy()]).any():
         effect = "the calibrated answers are approximate" if result.calibrated else "answer mass is a lower bound"
@@ -120,6 +115,29 @@ def _answers(block: Block, result: Result) -> Iterator[tuple[str, str]]:
             "unknown_logp",
             f"Some labels' probabilities were not returned and are unknown, so {effect}. "
             "Run the model locally to get them all.",
+        )
+
+
+def _lost_answers(block: Block, result: Result) -> Iterator[tuple[str, str]]:
+    is_cut, is_invalid = block.flagged("cut_off"), ~block.trials["pred_label"].isin(block.labels).to_numpy()
+    longer = "--engine-option max_tokens=N" if block.readout == "letter" else "--max-tokens"
+    if (is_cut & is_invalid).any():
+        yield "cut_off", f"Some replies ran into the token limit before any answer, and are invalid. Raise {longer}."
+    elif block.readout == "caption" and is_cut.sum() > MANY_INVALID * len(is_cut):
+        yield (
+            "cut_off",
+            f"Over {MANY_INVALID:.0%} of the captions ran into the token limit, so their labels rest on how they "
+            f"begin. Raise {longer}.",
+        )
+    if result.invalid > MANY_INVALID * result.trials:
+        remedy = " Read them with `vlmbias export`, or try another readout."
+        if "subject" in block.trials:
+            remedy = ""
+        elif block.readout == "text" and result.judged is None and (is_invalid & ~is_cut).any():
+            remedy = " Read them with `vlmbias export`. If they are wordy, let a chat model read them with --judge."
+        yield (
+            "many_invalid",
+            f"Over {MANY_INVALID:.0%} of the answers name no label, and count against accuracy.{remedy}",
         )
 
 

@@ -169,6 +169,10 @@ class Result(WithIntervals):
     trials: int
     """Answers to conflict stimuli, the invalid ones included."""
     invalid: int
+    cut_off: int | None = None
+    """Those of the trials whose text ran into the token limit. None if that is not known, or nothing was generated."""
+    judged: int | None = None
+    """Those whose label a judge decided, since the parser could not. None without such a judge."""
     orders: int
     """The rotations of the options that occur."""
     option_order: OptionOrder | None = None

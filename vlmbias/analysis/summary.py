@@ -72,7 +72,7 @@ def _figures(block: Block, group: str | None, is_calibrated: bool, *, with_bias:
     conflicts = replace(block, trials=block.trials[is_conflict(block)])
     trials, table = conflicts.trials, stimulus_hits(conflicts)
     hits, sources, undefined = table.to_numpy(), source_codes(block, table.index), dict.fromkeys(block.cues)
-    source_interval = None
+    is_valid, source_interval = trials["pred_label"].isin(block.labels).to_numpy(), None
     if sources is not None and len(block.cues) > 1:
         source_interval = bias_intervals(hits, block.cues, sources) if with_bias else undefined
     return Result(
@@ -90,6 +90,8 @@ def _figures(block: Block, group: str | None, is_calibrated: bool, *, with_bias:
         left_out=block.trials["id"].nunique() - len(hits),
         trials=len(trials),
         invalid=conflicts.invalid,
+        cut_off=int(conflicts.flagged("cut_off").sum()) if "cut_off" in trials else None,
+        judged=int((conflicts.flagged("judged") & is_valid).sum()) if "judged" in trials else None,
         orders=trials["order"].nunique(),
         option_order=block.option_order,
         repeats=int(trials.groupby(["id", "order"]).size().max()) if len(trials) else 0,

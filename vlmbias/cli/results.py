@@ -117,14 +117,17 @@ def _common(values: Iterable[str | None]) -> str | None:
 def _print_extras(cues: tuple[str, ...], rows: Named) -> None:
     def notable(r: "Result") -> bool:
         low_mass = any(warning.code == "low_answer_mass" for warning in r.warnings)
-        return bool(r.invalid or r.missing or r.flip_share is not None or low_mass)
+        has_counts = bool(r.invalid or r.cut_off or r.missing) or r.judged is not None
+        return has_counts or r.flip_share is not None or low_mass
 
     _print_section(
-        ["", "trials", "invalid", "missing", "orders", "flips", "answer mass"],
+        ["", "trials", "invalid", "cut off", "by judge", "missing", "orders", "flips", "answer mass"],
         [(name, r) for name, r in rows if notable(r)],
         lambda r: [
             r.trials,
             r.invalid or "–",
+            r.cut_off or "–",
+            "–" if r.judged is None else r.judged,
             r.missing or "–",
             r.orders if r.orders > 1 else "–",
             percent(r.flip_share),

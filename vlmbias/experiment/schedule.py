@@ -106,7 +106,7 @@ class Runner:
                 while left:
                     rows = self._read_some(images, [cell.ask for cell in part.cells])
                     yield [
-                        {"condition": c.key, "id": stimulus.id, "order": c.order, "repeat": c.repeat, **vars(answer)}
+                        {"condition": c.key, "id": stimulus.id, "order": c.order, "repeat": c.repeat} | answer.columns()
                         for stimulus, row in zip(left, rows, strict=False)
                         for c, answer in zip(part.cells, row, strict=True)
                         if answer is not None

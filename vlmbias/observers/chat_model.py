@@ -12,6 +12,7 @@ from vlmbias.files import content_key
 from vlmbias.observers.chat import decode_reply
 from vlmbias.observers.checkpoints import find_checkpoint, loading
 from vlmbias.observers.opening import split_prefix
+from vlmbias.observers.protocols import generated
 from vlmbias.runs.records import ServedModel
 
 Conversation = Sequence[Mapping[str, Any]]
@@ -56,7 +57,7 @@ class ChatModel(ABC):
     def attempt(
         self, conversations: Sequence[Conversation], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
     ) -> Sequence[str | None]:
-        """The reply to each conversation, or None where its request failed."""
+        """The reply to each conversation: a `CutOff` if it was not finished, and None if its request failed."""
 
     def reply(
         self, conversations: Sequence[Conversation], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
@@ -65,7 +66,7 @@ class ChatModel(ABC):
         replies = self.attempt(conversations, max_tokens=max_tokens, temperature=temperature, seed=seed)
         if None in replies:
             raise VlmbiasError(f"{self.name} did not answer. The same command goes on from here.")
-        return [reply or "" for reply in replies]
+        return [reply for reply in replies if reply is not None]
 
     @abstractmethod
     def close(self) -> None:
@@ -99,7 +100,8 @@ class _EndpointChat(ChatModel):
         def ask(request: tuple[Conversation, int]) -> str:
             messages, own_seed = request
             fields = {"max_tokens": max_tokens, "temperature": temperature, "seed": own_seed if temperature else None}
-            return self._client.ask(list(messages), **fields).text
+            reply = self._client.ask(list(messages), **fields)
+            return generated(reply.text, cut_off=reply.cut_off)
 
         return self._client.map(ask, list(zip(conversations, _seeds(conversations, seed), strict=True)))
 
@@ -167,7 +169,10 @@ class _LocalChat(ChatModel):
             repetition_penalty=1.0,
             logits_processor=[Sampler(temperature, seeds)],
         )
-        return [decode_reply(tokenizer, tokens) for tokens in output[:, width:].tolist()]
+        ends = network.generation_config.eos_token_id
+        ends = set(ends) if isinstance(ends, list) else {ends}
+        rows = output[:, width:].tolist()
+        return [generated(decode_reply(tokenizer, tokens), cut_off=ends.isdisjoint(tokens)) for tokens in rows]
 
     def _encode(self, messages: Conversation) -> list[int]:
         turns = [{**message, "content": self._as_text(message["content"])} for message in messages]

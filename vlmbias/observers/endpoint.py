@@ -21,9 +21,8 @@ from vlmbias.observers.endpoint_address import Address
 from vlmbias.observers.endpoint_client import EndpointClient, Reply, RequestFailed, RequestRejected
 from vlmbias.observers.endpoint_letters import letters_at, read_letters
 from vlmbias.observers.engine_options import parse_engine_options
-from vlmbias.observers.protocols import Observer, Question, Scores
+from vlmbias.observers.protocols import Observer, Question, Scores, generated
 from vlmbias.options import ModelOptions
-from vlmbias.parsing import after_thinking
 from vlmbias.runs.records import ObserverRecord, ServedModel
 
 T = TypeVar("T")
@@ -118,19 +117,14 @@ class EndpointObserver(Observer):
     def score_letters(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
         def score(image: Image, url: str, question: Question) -> Scores:
             reply = self._ask(url, question, self._offer, **_logprob_fields(self._offer, question.choices))
-            self._notice_no_answer(reply, "--engine-option max_tokens=N")
-            return Scores(read_letters(reply, question.choices), _BLOCKED if reply.refused else reply.text)
+            return Scores(read_letters(reply, question.choices), _text(reply))
 
         return self._each(score, images, questions)
 
     def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
         def generate(image: Image, url: str, question: Question) -> str:
-            reply = self._ask(
-                url, question, self._offer, seed=question.seed_for(image) if question.temperature else None
-            )
-            self._notice_no_answer(reply, "--max-tokens")
-            # A refusal's own words may name a label, which would be taken for an answer.
-            return _BLOCKED if reply.refused else reply.text
+            seed = question.seed_for(image) if question.temperature else None
+            return _text(self._ask(url, question, self._offer, seed=seed))
 
         return self._each(generate, images, questions)
 
@@ -153,10 +147,6 @@ class EndpointObserver(Observer):
             chat_template_kwargs={"enable_thinking": False} if offer.from_vllm else None,
             **fields,
         )
-
-    def _notice_no_answer(self, reply: Reply, remedy: str) -> None:
-        if reply.cut_off and not after_thinking(reply.text):
-            self.client.warn_once(f"The model ran out of tokens while reasoning, before any answer. Raise {remedy}.")
 
     @cached_property
     def _offer(self) -> Offer:
@@ -211,6 +201,11 @@ class EndpointObserver(Observer):
         blank = _data_url(PIL.Image.new("RGB", (64, 64), "grey"))
         question = Question("Reply with the letter A.", max_tokens=16)
         return self._ask(blank, question, offer, **_logprob_fields(offer, ascii_uppercase))
+
+
+def _text(reply: Reply) -> str:
+    # A refusal's own words may name a label, which would be taken for an answer.
+    return _BLOCKED if reply.refused else generated(reply.text, cut_off=reply.cut_off)
 
 
 def _logprob_fields(offer: Offer, letters: Sequence[str]) -> dict[str, Any]:

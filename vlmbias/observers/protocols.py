@@ -32,6 +32,17 @@ class Question:
         return int(content_key(self.seed, self.text, self.opening, pixel_digest(image))[:7], 16)
 
 
+class CutOff(str):
+    """A reply that ran into the token limit. An observer returns `CutOff(text)` in place of such a text."""
+
+    __slots__ = ()
+
+
+def generated(text: str, *, cut_off: bool) -> str:
+    """The text, marked if it ran into the token limit."""
+    return CutOff(text) if cut_off else text
+
+
 @dataclass(frozen=True)
 class Scores:
     """An observer's answer to a question with choices."""
@@ -112,7 +123,7 @@ class LabelScorer(Protocol):
 
 class Generator(Protocol):
     def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
-        """The text that follows the opening."""
+        """The text that follows the opening, as a `CutOff` if the model had not finished."""
 
 
 class Embedder(Protocol):

@@ -17,7 +17,7 @@ from vlmbias.errors import InputError
 from vlmbias.observers.chat import ChatFormat
 from vlmbias.observers.checkpoints import find_checkpoint, loading
 from vlmbias.observers.devices import choose_dtype
-from vlmbias.observers.protocols import Comparison, Observer, Question, Scores, pixel_digest
+from vlmbias.observers.protocols import Comparison, Observer, Question, Scores, generated, pixel_digest
 from vlmbias.observers.spellings import Spellings, Tokens
 from vlmbias.observers.vllm_engine import (
     engine_settings,
@@ -121,8 +121,12 @@ class VllmObserver(Observer):
             for index, image in enumerate(images)
             for q, opening in zip(questions, openings, strict=True)
         ]
+
+        def text(question: Question, output: Any) -> str:
+            return generated(self.chat.reply_text(question, output.token_ids), cut_off=output.finish_reason == "length")
+
         outputs = iter(self._run(images, requests))
-        return [[self.chat.reply_text(q, next(outputs).token_ids) for q in questions] for _ in images]
+        return [[text(question, next(outputs)) for question in questions] for _ in images]
 
     def selftest(self, images: Sequence[Image], questions: dict[str, Sequence[Question]]) -> list[Comparison]:
         """Compare a batch that uses the caches with one image and question at a time that does not."""

@@ -9,7 +9,7 @@ import numpy as np
 from PIL.Image import Image
 
 from vlmbias.errors import InputError, VlmbiasError
-from vlmbias.observers.protocols import Observer
+from vlmbias.observers.protocols import CutOff, Observer
 from vlmbias.options import ReadoutOptions
 from vlmbias.prompts import LETTERS, Wording
 from vlmbias.stimuli.sets import StimulusSet
@@ -35,6 +35,12 @@ class Answer:
     logp: list[float] | None = None
     """In the order of the set's labels."""
     mentions: list[str] | None = None
+    judged: bool | None = None
+    """Whether a judge read the reply. None where there is no judge."""
+
+    def columns(self) -> dict[str, Any]:
+        """Its values in the table of trials."""
+        return vars(self) | {"cut_off": None if self.response is None else isinstance(self.response, CutOff)}
 
 
 class Readout(ABC):

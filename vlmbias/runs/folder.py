@@ -27,7 +27,7 @@ from vlmbias.runs.records import (
     ServedModel,
     StimuliRecord,
 )
-from vlmbias.trials import CUE, LOGP, Block
+from vlmbias.trials import CUE, FLAGS, LOGP, Block
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,7 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = user_path(path)
         self._parts: dict[Path, pa.Table | None] = {}
+        self._has_newest_format = False
 
     @property
     def exists(self) -> bool:
@@ -133,7 +134,10 @@ class RunFolder:
         rows = set(np.flatnonzero(self.stimuli()["id"].isin(ids)).tolist())
         with self._writing(), self._lock():
             record = self.record
+            held = len(record.conditions)
             planned = [_enter(condition, record.conditions) for condition in conditions]
+            if len(record.conditions) > held:
+                record.format_version = FORMAT_VERSION
             for condition in planned:
                 condition.plan(rows)
             self._save(record)
@@ -142,9 +146,7 @@ class RunFolder:
     def append(self, trials: Sequence[Mapping[str, Any]]) -> None:
         """Save trials, given by the columns of `TRIAL_SCHEMA`, as a new part."""
         if trials:
-            content = _parquet(pa.Table.from_pylist(list(trials), schema=TRIAL_SCHEMA))
-            with self._writing():
-                write_whole(self.path / "trials" / f"{time.time_ns():020d}-{_checksum(content)}.parquet", content)
+            self._write_part(f"{time.time_ns():020d}", trials)
 
     def done(self) -> set[tuple[str, str, int, int]]:
         """The condition key, id, order and repeat of every saved trial. Sets damaged parts aside."""
@@ -202,6 +204,15 @@ class RunFolder:
             )
         return blocks
 
+    def _write_part(self, moment: str, trials: Sequence[Mapping[str, Any]]) -> None:
+        content = _parquet(pa.Table.from_pylist(list(trials), schema=TRIAL_SCHEMA))
+        with self._writing():
+            if not self._has_newest_format:
+                with self._lock():
+                    self._save(self.record.model_copy(update={"format_version": FORMAT_VERSION}))
+                self._has_newest_format = True
+            write_whole(self.path / "trials" / f"{moment}-{_checksum(content)}.parquet", content)
+
     def _table(self) -> pa.Table:
         for path in (self.path / "trials").glob("[!.]*.parquet"):
             if path not in self._parts:
@@ -219,7 +230,6 @@ class RunFolder:
             raise InputError(f"{self.path} holds other files ({min(names)}) and no run.json. Choose another --out.")
 
     def _save(self, record: RunRecord) -> None:
-        record.format_version = max([record.format_version, *(each.format_version for each in record.conditions)])
         write_whole(self.path / "run.json", record.model_dump_json(indent=2) + "\n")
 
     def _lock(self) -> FileLock:
@@ -288,10 +298,10 @@ def _enter(new: ConditionRecord, held: list[ConditionRecord]) -> ConditionRecord
 def _spread(table: pd.DataFrame, labels: Sequence[str]) -> pd.DataFrame:
     """Give each label's log-probability a column, and drop the columns that this readout leaves empty."""
     logp = table.pop("logp")
-    if table["mentions"].isna().all():
-        del table["mentions"]
-    else:
-        table["mentions"] = table["mentions"].map(list, na_action="ignore")
+    table = table.assign(mentions=table["mentions"].map(list, na_action="ignore")).astype(
+        dict.fromkeys(FLAGS, "boolean")
+    )
+    table = table.drop(columns=[name for name in ("mentions", *FLAGS) if table[name].isna().all()])
     if logp.isna().all():
         return table
     rows = np.stack([np.full(len(labels), np.nan) if row is None else row for row in logp])
@@ -304,7 +314,9 @@ def _read_part(path: Path) -> pa.Table | None:
     except FileNotFoundError:
         return None
     if path.stem.endswith(_checksum(content)):
-        return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).cast(TRIAL_SCHEMA)
+        part = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        # A part from before format 3 lacks the last columns, which are then unknown.
+        return pa.concat_tables([TRIAL_SCHEMA.empty_table(), part], promote_options="default").cast(TRIAL_SCHEMA)
     log.warning("%s is damaged, so its trials count as missing. The command that made them computes them again.", path)
     return None
 

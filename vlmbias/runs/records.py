@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from vlmbias.credentials import hide_credentials
 from vlmbias.trials import LETTERED
 
-FORMAT_VERSION = 2
-"""The newest that can be read. A folder has the oldest that can hold its content."""
+FORMAT_VERSION = 3
+"""The newest that can be read. An older folder gets it along with its first new condition or trial."""
 
 _MOST_ROUNDING = 0.5  # in mean log-probability, with 16-bit or quantized weights on other hardware
 
@@ -27,6 +27,8 @@ TRIAL_SCHEMA = pa.schema(
         ("pred_conf", pa.float64()),
         ("logp", pa.list_(pa.float64())),
         ("mentions", pa.list_(pa.string())),
+        ("cut_off", pa.bool_()),
+        ("judged", pa.bool_()),
     ]
 )
 
@@ -109,11 +111,6 @@ class ConditionRecord(BaseModel):
     """The rows of stimuli.parquet that were asked for, as ranges such as `0-15,40`."""
 
     @property
-    def format_version(self) -> int:
-        """The oldest format whose readers understand this condition."""
-        return 2 if self.balanced_orders or self.image_size else 1
-
-    @property
     def single_order(self) -> str | None:
         """`balanced` or `1`, where options are listed and each stimulus sees them in one order."""
         if self.balanced_orders:
@@ -137,7 +134,7 @@ class ConditionRecord(BaseModel):
 
 
 class RunRecord(BaseModel):
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     observer: ObserverRecord
     stimuli: StimuliRecord
     seed: int = 0

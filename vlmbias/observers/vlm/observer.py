@@ -16,8 +16,8 @@ from vlmbias.observers.checkpoints import Checkpoint, loaded_checkpoint
 from vlmbias.observers.devices import choose_device, choose_dtype
 from vlmbias.observers.encoder import processing_digest
 from vlmbias.observers.feature_cache import FeatureCache, FeaturesInMemory
-from vlmbias.observers.protocols import Comparison, Observer, Question, Scores
-from vlmbias.observers.spellings import Reads, Spellings
+from vlmbias.observers.protocols import Comparison, Observer, Question, Scores, generated
+from vlmbias.observers.spellings import Reads, Spellings, Tokens
 from vlmbias.observers.vlm.loading import check_options, load_model, load_processor
 from vlmbias.observers.vlm.network import Network, is_encoder_decoder
 from vlmbias.observers.vlm.paths import FastPath, PlainPath, reply_gaps, score_gaps
@@ -112,10 +112,12 @@ class VlmObserver(Observer):
                 return self._scoring_gaps(images[-1:], {questions[-1].text: {(): _ANY_TOKENS}})
             return reply_gaps(self._plain_path, images[-1], questions[-1], replies[-1][-1])
 
+        def text(question: Question, tokens: Tokens) -> str:
+            # The end token is not among them, so a reply that has ended is shorter than the limit.
+            return generated(self.chat.reply_text(question, tokens), cut_off=len(tokens) >= question.max_tokens)
+
         replies = self._run(("generate", int(len(questions) > 1)), lambda path: path.generate(images, questions), gaps)
-        return [
-            [self.chat.reply_text(q, reply.tokens) for q, reply in zip(questions, row, strict=True)] for row in replies
-        ]
+        return [[text(q, reply.tokens) for q, reply in zip(questions, row, strict=True)] for row in replies]
 
     def selftest(self, images: Sequence[Image], questions: dict[str, Sequence[Question]]) -> list[Comparison]:
         """Compare the two paths on every image, for the questions of each ability."""
