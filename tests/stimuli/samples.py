@@ -33,3 +33,8 @@ def write_manifest(root, rows=ROWS, header=HEADER, name="manifest.csv"):
 
 def as_rows(found):
     return [(s.id, *(s.labels[cue] for cue in found.cues), *s.columns.values()) for s in found.stimuli]
+
+
+def write_card(root, text):
+    (root / "card.toml").write_text(text, encoding="utf-8")
+    return root

@@ -120,8 +120,8 @@ def test_a_file_that_breaks_right_after_a_load_is_noticed(tmp_path, cache):
 def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, cache, monkeypatch):
     root = write_images(tmp_path / "set", "cat1-dog1.png")
     digest = load_stimuli(root).digest
-    (record,) = cache.rglob("*.json")
-    record.write_text("[1,")
+    for record in cache.rglob("*.json"):
+        record.write_text("[1,")
     assert load_stimuli(root).digest == digest
     monkeypatch.setenv("VLMBIAS_CACHE", str(record / "under-a-file"))
     assert load_stimuli(root).digest == digest

@@ -27,7 +27,9 @@ from vlmbias.readouts.caption import Caption
 from vlmbias.readouts.letter import Letter
 from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.records import ConditionRecord, RunRecord, StimuliRecord
-from vlmbias.stimuli import Stimulus, StimulusSet, load_stimuli, read_image
+from vlmbias.stimuli import Stimulus, StimulusSet, load_stimuli
+from vlmbias.stimuli.inspection import refuse_unreadable
+from vlmbias.stimuli.presentation import shown_pixels
 from vlmbias.trials import Block
 
 log = logging.getLogger(__name__)
@@ -70,6 +72,8 @@ class Experiment:
         self._assume_unchanged = model_options.assume_unchanged
         self._runner: Runner | None = None
         self._is_open = False
+        self._decoded: set[str] = set()
+        """The ids of the stimuli whose images are known to be sound."""
         self._trusted: set[str] = set()
         """The keys of the conditions whose stored trials need no further check."""
         self._knows_endpoints = False
@@ -94,7 +98,9 @@ class Experiment:
 
     def pending(self, conditions: Sequence[Condition], stimuli: Sequence[Stimulus]) -> int:
         """How many trials `run` would compute. It checks the conditions, and loads and writes nothing."""
-        return sum(job.trials for job in self._jobs(conditions, self._describe(conditions), stimuli))
+        records = self._describe(conditions)
+        self._check_showable(conditions, records, stimuli)
+        return sum(job.trials for job in self._jobs(conditions, records, stimuli))
 
     def lacking(self, conditions: Sequence[Condition], stimuli: Sequence[Stimulus]) -> list[Stimulus]:
         """The stimuli that `run` would show."""
@@ -105,6 +111,7 @@ class Experiment:
     def run(self, conditions: Sequence[Condition], stimuli: Sequence[Stimulus]) -> list[Block]:
         """The trials of each condition on these stimuli. What is computed is saved batch by batch."""
         records = self._describe(conditions)
+        self._check_showable(conditions, records, stimuli)
         self._recheck({record.key for record in records})
         if not self._is_open:
             self._open()
@@ -124,6 +131,21 @@ class Experiment:
                     self.computed += len(trials)
                     advance(len(trials))
         return self.folder.blocks_of(records, ids)
+
+    def check_images(self, stimuli: Sequence[Stimulus]) -> None:
+        """Refuse a broken image among these now. `run` does so for its own, and loading a large set does not."""
+        if new := [stimulus for stimulus in stimuli if stimulus.id not in self._decoded]:
+            refuse_unreadable(self.stimuli.name, new)
+            self._decoded.update(stimulus.id for stimulus in new)
+
+    def _check_showable(
+        self, conditions: Sequence[Condition], records: Sequence[ConditionRecord], stimuli: Sequence[Stimulus]
+    ) -> None:
+        ways = {(each.perturbation, record.image_size) for each, record in zip(conditions, records, strict=True)}
+        for perturbation, image_size in ways - {(None, None)}:
+            for stimulus in stimuli:
+                shown_pixels(stimulus, perturbation, image_size)
+        self.check_images(stimuli)
 
     def _describe(self, conditions: Sequence[Condition]) -> list[ConditionRecord]:
         return [condition.describe(self.readout, self.seed) for condition in conditions]
@@ -155,10 +177,10 @@ class Experiment:
 
     def _open(self) -> None:
         # A model that fails to load must leave no folder behind, or that folder would refuse the mended call.
-        if not self.folder.exists or self._lacks_lead_in():
-            self.load()
         if isinstance(self.readout, Letter) and self._lacks_lead_in():
             self._record.answer_prefix = self._find_lead_in(self.readout)
+        elif not self.folder.exists:
+            self.load()
         table = self.stimuli.table().assign(digest=[stimulus.digest for stimulus in self.stimuli.stimuli])
         held = self.folder.open(self._record, table)
         if self._lacks_lead_in():
@@ -177,8 +199,10 @@ class Experiment:
 
     def _find_lead_in(self, readout: Letter) -> str:
         probes = self.stimuli.sample(None)[:_LEAD_IN_STIMULI]
+        self.check_images(probes)
+        self.load()
         try:
-            lead_in = readout.find_lead_in([read_image(stimulus.path) for stimulus in probes])
+            lead_in = readout.find_lead_in([stimulus.image() for stimulus in probes])
         except Exception as error:
             if is_out_of_memory(error):
                 raise VlmbiasError(NO_MEMORY) from error

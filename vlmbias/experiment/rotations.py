@@ -1,6 +1,7 @@
 """One rotation of the options for each stimulus, so that a single pass estimates the mean over all rotations."""
 
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 
@@ -16,13 +17,16 @@ def balanced_rotations(stimuli: StimulusSet) -> dict[str, int]:
     Stored runs rely on this assignment: if it changed, a resume would ask their stimuli again.
     """
     count = len(stimuli.labels)
-    used: dict[tuple[str, str] | None, np.ndarray] = defaultdict(lambda: np.zeros(count))
+    used: dict[tuple[str, str] | None, np.ndarray] = defaultdict(lambda: np.zeros(count, dtype=np.int64))
     rotations = {}
     for stimulus in stimuli.sample(None):
         tallies = [used[cue, stimulus.labels[cue]] for cue in stimuli.cues] + [used[None]]
-        crowding = np.sum(tallies[1:], axis=0)
-        tie_break = [content_key(stimulus.id, rotation) for rotation in range(count)]
-        rotations[stimulus.id] = chosen = min(zip(tallies[0], crowding, tie_break, range(count), strict=True))[-1]
+        # The first cue's tally counts before all the others together.
+        crowding = sum(tallies[1:], tallies[0] << 32).tolist()
+        least = min(crowding)
+        tied = [rotation for rotation in range(count) if crowding[rotation] == least]
+        chosen = min(tied, key=partial(content_key, stimulus.id)) if len(tied) > 1 else tied[0]
+        rotations[stimulus.id] = chosen
         for tally in tallies:
             tally[chosen] += 1
     return rotations

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 NO_MEMORY = "Memory ran out on a single image. Try --quantize 4bit, --device-map auto or a smaller model."
 _FIRST_BATCH = 4
+_PIXELS_IN_A_BATCH = 32_000_000
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,11 @@ class Runner:
         parts = [part for job in jobs for part in self._cut(job, first_size)]
         parts.sort(key=lambda part: place[part.stimuli[0].id])
         with ThreadPoolExecutor(1) as decoder:
-            upcoming = decoder.submit(self._decode, parts[0])
-            for index, part in enumerate(parts):
-                left, images = part.stimuli, upcoming.result()
-                if index + 1 < len(parts):
-                    upcoming = decoder.submit(self._decode, parts[index + 1])
+            decoded = (batch for part in parts for batch in self._decode(part))
+            upcoming = decoder.submit(next, decoded, None)
+            while batch := upcoming.result():
+                part, images = batch
+                left, upcoming = part.stimuli, decoder.submit(next, decoded, None)
                 while left:
                     rows = self._read_some(images, [cell.ask for cell in part.cells])
                     yield [
@@ -121,8 +122,15 @@ class Runner:
             yield replace(job, stimuli=job.stimuli[start:end])
             start = end
 
-    def _decode(self, job: Job) -> list[Image]:
-        return [present(stimulus, job.perturbation, job.image_size, self.seed) for stimulus in job.stimuli]
+    def _decode(self, job: Job) -> Iterator[tuple[Job, list[Image]]]:
+        """A batch with its images, or several smaller batches if the images are large."""
+        images, pixels = list[Image](), 0
+        for end, stimulus in enumerate(job.stimuli, 1):
+            images.append(present(stimulus, job.perturbation, job.image_size, self.seed))
+            pixels += images[-1].width * images[-1].height
+            if pixels >= _PIXELS_IN_A_BATCH or end == len(job.stimuli):
+                yield replace(job, stimuli=job.stimuli[end - len(images) : end]), images
+                images, pixels = [], 0
 
     def _read_some(self, images: list[Image], asks: list[Ask]) -> list[list[Answer | None]]:
         """The answers for as many of the first images as fit in memory."""

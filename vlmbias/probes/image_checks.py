@@ -12,7 +12,7 @@ from vlmbias.errors import InputError
 from vlmbias.files import write_whole
 from vlmbias.probes.recipes import CRITICAL_BAND, Recipe
 from vlmbias.runs.folder import RunFolder
-from vlmbias.stimuli import Stimulus, read_image
+from vlmbias.stimuli import Stimulus
 from vlmbias.stimuli.images import stored_size
 from vlmbias.stimuli.presentation import IMAGE_SIZE
 
@@ -84,5 +84,5 @@ def _read(file: Path, adapter: TypeAdapter[list[T]]) -> list[T]:
 
 
 def _is_grey(stimulus: Stimulus) -> bool:
-    red, green, blue = (np.asarray(band, dtype=np.int16) for band in read_image(stimulus.path).split())
+    red, green, blue = (np.asarray(band, dtype=np.int16) for band in stimulus.image().split())
     return bool(max(np.abs(red - green).max(), np.abs(blue - green).max()) <= _GREY_WITHIN)

@@ -19,7 +19,7 @@ from vlmbias.report.rows import Chapter
 from vlmbias.stimuli import cached_folder, hub, known_card, known_names, read_image
 from vlmbias.stimuli.archives import ARCHIVE_SUFFIX, unpack
 from vlmbias.stimuli.cards import CARD_FILE, Card, read_card
-from vlmbias.stimuli.images import UnreadableImage, is_image
+from vlmbias.stimuli.images import AS_STORED, Display, UnreadableImage, is_image
 from vlmbias.stimuli.licences import may_redistribute
 from vlmbias.stimuli.locating import KNOWN
 
@@ -33,13 +33,19 @@ class _Copy:
 
     roots: list[Path]
     is_open: bool | None
+    display: Display
 
     @classmethod
     def at(cls, spec: str) -> "_Copy":
         found = list(_trail(spec))
-        terms = (may_redistribute(card.licence, card.redistribute) for card in found if isinstance(card, Card))
+        cards = [card for card in found if isinstance(card, Card)]
+        terms = (may_redistribute(card.licence, card.redistribute) for card in cards)
         # A card overrides the one that it points to.
-        return cls([root for root in found if isinstance(root, Path)], next((t for t in terms if t is not None), None))
+        return cls(
+            [root for root in found if isinstance(root, Path)],
+            next((term for term in terms if term is not None), None),
+            next((card.display for card in cards if card.display != AS_STORED), AS_STORED),
+        )
 
 
 class Thumbnails:
@@ -48,7 +54,7 @@ class Thumbnails:
     def __init__(self, stimuli: Sequence[str | Path] = (), *, all_images: bool = False) -> None:
         """`stimuli` are where to look before the places that the runs recorded."""
         self.addresses: list[str] = []
-        self._places: dict[str, int] = {}
+        self._places: dict[tuple[str, Display], int] = {}
         self._all_images = all_images
         self._given: list[_Copy] = []
         for spec in stimuli:
@@ -67,22 +73,24 @@ class Thumbnails:
         records = [row.run.stimuli for row in chapter.rows if row.run]
         recorded = _recorded_copies([*(r.location for r in records), chapter.known and KNOWN + chapter.known])
         terms = [copy.is_open for copy in recorded] + [may_redistribute(r.licence, r.redistribute) for r in records]
-        files: dict[str, tuple[Path, str]] = {}
+        files: dict[str, tuple[Path, tuple[str, Display]]] = {}
         for copy, root in ((each, root) for each in [*self._given, *recorded] for root in each.roots):
-            here = {id: (path, digest) for id, path, digest in _images(chapter, root, [*set(ids) - files.keys()])}
+            found = _images(chapter, root, [*set(ids) - files.keys()])
+            here = {id: (path, (digest, copy.display)) for id, path, digest in found}
             # The card beside the images is newer than what a run recorded of it.
             if here and not self._all_images and (False in terms if copy.is_open is None else not copy.is_open):
                 return None
             files |= here
             if len(files) == len(ids):
                 break
-        new = {digest: path for _, (path, digest) in sorted(files.items()) if digest not in self._places}
+        new = {key: path for _, (path, key) in sorted(files.items()) if key not in self._places}
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            for digest, address in zip(new, pool.map(_thumbnail, new.values()), strict=True):
+            addresses = pool.map(_thumbnail, new.values(), (display for _, display in new))
+            for key, address in zip(new, addresses, strict=True):
                 if address:
-                    self._places[digest] = len(self.addresses)
+                    self._places[key] = len(self.addresses)
                     self.addresses.append(address)
-        return {id: self._places[digest] for id, (_, digest) in files.items() if digest in self._places}
+        return {id: self._places[key] for id, (_, key) in files.items() if key in self._places}
 
 
 def _recorded_copies(specs: Sequence[str | None]) -> list[_Copy]:
@@ -93,9 +101,9 @@ def _recorded_copies(specs: Sequence[str | None]) -> list[_Copy]:
     return copies
 
 
-def _thumbnail(path: Path) -> str | None:
+def _thumbnail(path: Path, display: Display) -> str | None:
     try:
-        image = read_image(path)
+        image = read_image(path, display, least_side=4 * SIDE)
     except UnreadableImage:
         return None
     image.thumbnail((SIDE, SIDE), Image.Resampling.HAMMING)

@@ -45,6 +45,7 @@ class Session:
         """Of the `settings`, it takes those that all of a call's searches share."""
         self.experiment = experiment
         self.split = split
+        experiment.check_images(split.search + split.held_out)
         self.form = form_of(experiment)
         self.folder = experiment.folder.path
         orders = None if settings.orders == "balanced" else settings.orders

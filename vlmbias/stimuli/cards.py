@@ -6,11 +6,13 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from PIL import ImageColor
 from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from vlmbias.downloads import Download
 from vlmbias.errors import InputError, first_line, unknown
 from vlmbias.files import shipped
+from vlmbias.stimuli.images import Display
 from vlmbias.stimuli.listing import MAX_LABELS, spelling_key, tidy
 from vlmbias.text_files import read_text
 
@@ -23,6 +25,10 @@ def _not_blank(text: str) -> str:
     if not tidy(text):
         raise ValueError("is blank")
     return tidy(text)
+
+
+def _opaque_colour(text: str) -> str:
+    return "#" + bytes(ImageColor.getrgb(text.strip())[:3]).hex()
 
 
 Name = Annotated[str, AfterValidator(_not_blank)]
@@ -51,6 +57,14 @@ class Card(BaseModel):
     """A folder, an archive or a manifest, relative to the card, or `hf:ID`. By default, the card's folder."""
     columns: dict[Name, Name] = {}
     """The column of each cue that is not named after it."""
+    names: dict[Name, Name] = {}
+    """The label for each code or other spelling in the files."""
+    numbers: Literal["imagenet"] | None = None
+    """What labels that are numbers stand for."""
+    white: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """The value of white in images with more than 8 bits."""
+    background: Annotated[str, AfterValidator(_opaque_colour)] | None = None
+    """The CSS colour behind transparent images."""
     download: Download | None = None
     generator: Literal["shapes"] | None = None
 
@@ -72,6 +86,10 @@ class Card(BaseModel):
                 raise ValueError(f"{what} has {name!r} twice")
         self.check_tables(self.cues, self.labels)
         return self
+
+    @property
+    def display(self) -> Display:
+        return Display(self.white, self.background)
 
     def check_tables(self, cues: Sequence[str], labels: Sequence[str]) -> None:
         """Refuse an entry for a cue or a label that the set lacks, since it would have no effect."""

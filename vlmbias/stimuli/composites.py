@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from vlmbias.errors import InputError
 from vlmbias.stimuli import filters
 from vlmbias.stimuli.cards import STANDARD, known_card
-from vlmbias.stimuli.images import centre_crop, read_image, read_layers, stored_size, to_array, to_image
+from vlmbias.stimuli.images import centre_crop, read_layers, stored_size, to_array, to_image
 from vlmbias.stimuli.licences import may_redistribute
 from vlmbias.stimuli.listing import spelling_key
 from vlmbias.stimuli.loading import load_stimuli
@@ -23,6 +23,8 @@ from vlmbias.stimuli.shapes import rgb
 logger = logging.getLogger(__name__)
 
 Figure = Literal["auto", "dark", "light"]
+
+_PIXELS_KEPT = 100_000_000
 
 
 def make_frequency(
@@ -45,9 +47,10 @@ def make_frequency(
     sources = _one_cue(photos, out)
     sources = sources if enlarge else _large_enough(sources, pixels)
 
+    framed = _once(lambda photo: centre_crop(photo.image().convert("L"), pixels, enlarge=enlarge), pixels)
+
     def hybrid(low: Stimulus, high: Stimulus) -> Image.Image:
-        greys = [read_image(photo.path).convert("L") for photo in (low, high)]
-        coarse, fine = (to_array(centre_crop(grey, pixels, enlarge=enlarge)) for grey in greys)
+        coarse, fine = (to_array(framed(photo)) for photo in (low, high))
         return to_image(filters.low_pass(coarse, cutoff) + filters.high_pass(fine, cutoff))
 
     known = known_card("frequency-cue-conflict")
@@ -75,15 +78,21 @@ def make_silhouette_texture(
     check_options(count, pixels)
     ground = rgb(background)
     refuse_filled(Path(out))
-    outlines, fills = _one_cue(masks, out), _one_cue(textures, out)
+    outlines, fills = _one_cue(masks, out, decode=False), _one_cue(textures, out)
     sources = (outlines, fills if enlarge else _large_enough(fills, pixels))
     figure = _figure_of(sources[0]) if figure == "auto" else figure
 
+    def stencil(mask: Stimulus) -> Image.Image:
+        shades, levels, cut_out = _shades(mask)
+        inside = to_image((levels if cut_out or figure == "light" else 1 - levels)[None])
+        return ImageOps.pad(shades.point(list(inside.tobytes())), (pixels, pixels))
+
+    inside_of = _once(stencil, pixels)
+    fitted = _once(lambda texture: ImageOps.fit(texture.image(), (pixels, pixels)), pixels)
+
     def filled(mask: Stimulus, texture: Stimulus) -> Image.Image:
-        values, cut_out = _shades(mask)
         image = Image.new("RGB", (pixels, pixels), ground)
-        inside = ImageOps.pad(to_image(values if cut_out or figure == "light" else 1 - values), image.size)
-        image.paste(ImageOps.fit(read_image(texture.path), image.size), mask=inside)
+        image.paste(fitted(texture), mask=inside_of(mask))
         return image
 
     card = {
@@ -93,12 +102,25 @@ def make_silhouette_texture(
     return _compose(Path(out), card, sources, filled, count, seed, ".png")
 
 
-def _one_cue(spec: str | Path, out: str | Path) -> StimulusSet:
+def _once(prepare: Callable[[Stimulus], Image.Image], side: int) -> Callable[[Stimulus], Image.Image]:
+    """`prepare`, with its results kept while there is room. A source serves many stimuli, and may be a large photo."""
+    kept: dict[str, Image.Image] = {}
+
+    def prepared(source: Stimulus) -> Image.Image:
+        image = kept.get(source.id) or prepare(source)
+        if len(kept) * side**2 < _PIXELS_KEPT:
+            kept[source.id] = image
+        return image
+
+    return prepared
+
+
+def _one_cue(spec: str | Path, out: str | Path, *, decode: bool | None = None) -> StimulusSet:
     if Path(spec).is_dir() and Path(out).resolve().is_relative_to(Path(spec).resolve()):
         raise InputError(
             f"{out} lies in {spec}, where each new image would be taken for a source. Choose another --out."
         )
-    sources = load_stimuli(spec)
+    sources = load_stimuli(spec, decode=decode)
     if len(sources.cues) != 1:
         raise InputError(
             f"{spec} has the cues {', '.join(sources.cues)}. Sources need one, as in a folder for each class."
@@ -124,23 +146,25 @@ def _large_enough(sources: StimulusSet, pixels: int) -> StimulusSet:
     return replace(sources, stimuli=kept)
 
 
-def _shades(mask: Stimulus) -> tuple[np.ndarray, bool]:
-    """A mask's values from 0 to 1, and whether they are its opacity."""
-    layers = read_layers(mask.path)
+def _shades(mask: Stimulus) -> tuple[Image.Image, np.ndarray, bool]:
+    """A mask in grey, the value from 0 to 1 of each of its 256 shades, and whether the shades are its opacity."""
+    layers = read_layers(mask.path, mask.display)
     cut_out = layers.mode == "RGBA" and np.asarray(layers.getchannel("A")).min() < 128
-    values = to_array(layers.getchannel("A") if cut_out else layers.convert("L"))
-    if not np.ptp(values):
+    shades = layers.getchannel("A") if cut_out else layers.convert("L")
+    low, high = np.array(shades.getextrema()) / 255
+    if low == high:
         raise InputError(f"The mask {mask.path} is blank.")
-    return (values - values.min()) / np.ptp(values), cut_out
+    return shades, (np.arange(256) / 255 - low) / (high - low), cut_out
 
 
 def _figure_of(masks: StimulusSet) -> Figure:
     """The shade that the borders lack. It is settled for the whole set, since an object may run off its image."""
     borders = {}
     for mask in masks.stimuli:
-        values, cut_out = _shades(mask)
+        shades, levels, cut_out = _shades(mask)
         if not cut_out:
-            borders[mask.id] = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]).mean()
+            values = np.asarray(shades)
+            borders[mask.id] = levels[np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])].mean()
     on_light = [id for id, border in borders.items() if border > 0.9]
     on_dark = [id for id, border in borders.items() if border < 0.1]
     if on_light and on_dark:

@@ -1,16 +1,22 @@
 """Image files, read as a person sees them in a viewer."""
 
+import os.path
 import struct
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path, PurePath
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from vlmbias.errors import InputError, first_line
+from vlmbias.stimuli.depths import UnclearDepth, eight_bits, is_deep, tagged_levels
 
 MAX_PIXELS = 80_000_000
+LARGE_PIXELS = 4096 * 4096
 CROP_SHARE = 224 / 256
 
 _FORMATS = {
@@ -25,6 +31,10 @@ _FORMATS = {
 }
 SUFFIXES = frozenset(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
 _CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"})
+_VISIBLE = 24  # of 255
+_SPECKS = 0.001
+# Decoding needs several copies, so threads that each had a large image would need gigabytes each.
+_ONE_LARGE_IMAGE = threading.Lock()
 
 
 class UnreadableImage(InputError):
@@ -42,23 +52,64 @@ def is_clutter(name: str) -> bool:
 
 
 def is_image(name: str) -> bool:
-    return PurePath(name).suffix.lower() in SUFFIXES
+    return os.path.splitext(name)[1].lower() in SUFFIXES  # noqa: PTH122 - a Path for each cell of a table is slow
 
 
-def read_image(path: str | Path) -> Image.Image:
-    """The image upright, on white and as 8-bit RGB. Its file name and metadata, which may hold the answer, are gone."""
-    layers = read_layers(Path(path))
-    flat = Image.new("RGB", layers.size, "white")
-    flat.paste(layers, mask=layers if layers.mode == "RGBA" else None)
+@dataclass(frozen=True)
+class Display:
+    """What an image's pixels depend on beside its file. A card gives the first two, where files leave them open."""
+
+    white: float | None = None
+    """The value of white in images with more than 8 bits."""
+    background: str | None = None
+    """The CSS colour behind transparent images."""
+    was_misread: bool = False
+    """Set for a file whose pixels are not those that earlier trials may have been given."""
+
+
+AS_STORED = Display()
+
+
+def read_image(path: str | Path, display: Display = AS_STORED, *, least_side: int | None = None) -> Image.Image:
+    """The image upright, opaque and as 8-bit RGB. Its file name and metadata, which may hold the answer, are gone.
+
+    With `least_side` a JPEG may come smaller, down to that side, which is quicker and no longer the stimulus.
+    """
+    layers = read_layers(Path(path), display, least_side=least_side)
+    if layers.mode == "RGB":
+        return layers
+    flat = Image.new("RGB", layers.size, display.background or "white")
+    flat.paste(layers, mask=layers)
+    if display.background is None and _vanishes(layers):
+        raise UnreadableImage(
+            Path(path),
+            "it is white on a transparent ground, so it would be blank on the usual white; give the ground's colour "
+            'in a card.toml beside the images, as `background = "black"`',
+        )
     return flat
 
 
-def read_layers(path: Path) -> Image.Image:
+def read_layers(path: Path, display: Display = AS_STORED, *, least_side: int | None = None) -> Image.Image:
     """The image upright, as 8-bit RGB, or RGBA if it has transparency."""
     with _opened(path) as file:
-        file.load()
-        image = _eight_bits(ImageOps.exif_transpose(file), path)
-        return image.convert("RGBA" if image.has_transparency_data else "RGB")
+        if least_side:
+            file.draft(None, (least_side, least_side))
+        with _ONE_LARGE_IMAGE if file.width * file.height > LARGE_PIXELS else nullcontext():
+            image = eight_bits(file, path, display.white) if is_deep(file) else file
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            layers = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    layers.info = {}
+    return layers
+
+
+def was_misread(path: Path) -> bool:
+    """Whether version 0.1.0 showed other pixels for it: a TIFF with levels of its own, or one that it scrambled."""
+    if not path.name.lower().endswith(_FORMATS["TIFF"]):
+        return False
+    with _opened(path) as file:
+        is_mapped = file.info.get("compression") == "raw" and file.mode != "RGB"
+        return bool(tagged_levels(file)) or (is_mapped and file.getexif().get(ExifTags.Base.Orientation, 1) > 4)
 
 
 def stored_size(path: Path) -> tuple[int, int]:
@@ -71,13 +122,17 @@ def stored_size(path: Path) -> tuple[int, int]:
 def _opened(path: Path) -> Iterator[Image.Image]:
     too_large = f"the image is past the limit of {MAX_PIXELS:,} pixels"
     Image.init()
+    formats = [name for name in _FORMATS if name in Image.OPEN]
     try:
-        with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as file:
+        # Given a path, Pillow maps a plain TIFF into memory, and then scrambles one that is stored on its side.
+        with path.open("rb") as content, Image.open(content, formats=formats) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise UnreadableImage(path, too_large)
             yield file
     except UnreadableImage:
         raise
+    except UnclearDepth as error:
+        raise UnreadableImage(path, str(error)) from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise UnreadableImage(path, too_large) from error
     except FileNotFoundError as error:
@@ -88,18 +143,15 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise UnreadableImage(path, f"the image is broken or truncated ({first_line(error)})") from error
 
 
-def _eight_bits(image: Image.Image, path: Path) -> Image.Image:
-    """Pillow's own conversion clips deep grey at 255, which turns nearly all of it white."""
-    if image.mode != "F" and not image.mode.startswith("I"):
-        return image
-    values = np.asarray(image)
-    white = 1 if image.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= white):
-        raise UnreadableImage(path, f"its pixel values leave the range 0 to {white}; save it with 8 or 16 bits")
-    grey = to_image(values / white)
-    if "transparency" in image.info:
-        grey.putalpha(to_image(values != image.info["transparency"]))
-    return grey
+def _vanishes(layers: Image.Image) -> bool:
+    """Whether the picture lies in the opacity alone, in an ink that white hides. A faint dark ink is no such case."""
+    alpha = layers.getchannel("A")
+    low, high = cast(tuple[int, int], alpha.getextrema())
+    if high - low < _VISIBLE:
+        return False
+    drawn = alpha.point(lambda opacity: 255 * (2 * opacity > low + high))
+    counts = np.reshape(layers.histogram(drawn), (4, 256))[:3]
+    return bool(counts[:, : 255 - _VISIBLE].sum(axis=1).max() <= _SPECKS * counts[0].sum())
 
 
 def to_array(image: Image.Image) -> np.ndarray:

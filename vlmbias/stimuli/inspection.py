@@ -1,4 +1,4 @@
-"""Decodes and hashes a set's files, and remembers the sound ones so that the next run need not."""
+"""Hashes and decodes a set's files, and remembers both so that the next run need not."""
 
 import contextlib
 import json
@@ -7,61 +7,111 @@ import os
 import stat
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
+from vlmbias.errors import InputError
 from vlmbias.files import cache_dir, content_key, file_digest, write_whole
-from vlmbias.stimuli.images import UnreadableImage, read_layers
+from vlmbias.stimuli.images import UnreadableImage, read_image
+from vlmbias.stimuli.listing import Problem, summary
+from vlmbias.stimuli.sets import Stimulus
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 # A file that is written again within one tick of its disk's clock keeps its times, so young files are hashed again.
 _SETTLED_NS = 2_000_000_000
+_SECONDS_BETWEEN_LINES = 5
+_THREADS = min(8, os.cpu_count() or 1)
 
 
-def inspect_images(root: Path, paths: Sequence[Path]) -> tuple[dict[Path, str], dict[Path, str]]:
-    """The digest of each sound image, and what is wrong with each of the others."""
-    record = cache_dir() / "checked" / f"{content_key(str(root))[:32]}.json"
+class Hashed(NamedTuple):
+    digests: dict[Path, str]
+    faults: dict[Path, str]
+    """What is wrong with each file that has no digest."""
+    size: int
+    """The bytes of all the files."""
+
+
+def hash_files(root: Path, paths: Sequence[Path]) -> Hashed:
+    record = _record(str(root), "digests")
     before = _recall(record)
-    sound = {digest for _, digest in before.values()}
-    digests, faults, stamps = {}, {}, {}
+    digests, faults, after, size = {}, {}, {}, 0
+    new: dict[object, list[tuple[Path, str]]] = {}
     for path in paths:
         try:
-            stamps[path] = _stamp(path)
+            status = _status(path)
         except UnreadableImage as error:
             faults[path] = error.reason
             continue
-        stamp, digest = before.get(str(path), ("", ""))
-        if stamp and stamp == stamps[path]:
+        size += status.st_size
+        stamp = _stamp(status)
+        held, _, digest = before.get(str(path), "").partition("=")
+        if stamp and stamp == held:
             digests[path] = digest
+        else:  # links to one file are read once, where the disk numbers its files
+            new.setdefault((status.st_dev, stamp) if stamp and status.st_ino else path, []).append((path, stamp))
 
-    def inspect(path: Path) -> None:
+    def digest_of(links: list[tuple[Path, str]]) -> None:
         try:
-            digest = file_digest(path)
-            if digest not in sound:
-                read_layers(path)
-                sound.add(digest)
-            digests[path] = digest
-        except UnreadableImage as error:
-            faults[path] = error.reason
+            digest = file_digest(links[0][0])
         except OSError as error:
-            faults[path] = f"the file can't be read ({error.strerror})"
+            faults.update((path, f"the file can't be read ({error.strerror})") for path, _ in links)
+            return
+        for path, stamp in links:
+            digests[path], after[str(path)] = digest, f"{stamp}={digest}"
 
-    new = [path for path in stamps if path not in digests]
-    if len(new) > 2000:
-        logger.info("Checking %s images. Later runs skip this.", f"{len(new):,}")
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        list(pool.map(inspect, new))
-    if new:
-        with contextlib.suppress(OSError):  # a read-only cache only costs time
-            after = before | {str(path): (stamps[path], digest) for path, digest in digests.items()}
-            write_whole(record, json.dumps(after), durable=False)
-    return digests, faults
+    _with_progress(digest_of, list(new.values()), "Took the checksums of %s of %s files. Later runs skip this.")
+    _remember(record, before, after)
+    return Hashed(digests, faults, size)
 
 
-def _stamp(path: Path) -> str:
-    """What changes whenever the file does, or nothing if it is too young to tell."""
+def decode_images(set_name: str, stimuli: Sequence[Stimulus]) -> list[Problem]:
+    """What keeps any of these stimuli from being shown."""
+    record = _record(set_name, "decoded")
+    before, after, faults = _recall(record), dict[str, str](), dict[str, str]()
+
+    def key(stimulus: Stimulus) -> str:
+        return f"{stimulus.digest} {stimulus.display.white} {stimulus.display.background}"
+
+    def decode(stimulus: Stimulus) -> None:
+        try:
+            read_image(stimulus.path, stimulus.display, least_side=1)
+            after[key(stimulus)] = ""
+        except UnreadableImage as error:
+            faults[key(stimulus)] = error.reason
+
+    new = {key(stimulus): stimulus for stimulus in stimuli if key(stimulus) not in before}
+    with warnings.catch_warnings(action="ignore"):
+        _with_progress(decode, list(new.values()), "Checked %s of %s images. Later runs skip this.")
+    _remember(record, before, after)
+    return [Problem(faults[key(s)], s.id, s.row) for s in stimuli if key(s) in faults]
+
+
+def refuse_unreadable(set_name: str, stimuli: Sequence[Stimulus]) -> None:
+    if problems := decode_images(set_name, stimuli):
+        raise InputError(f"{set_name}: {summary(problems)}")
+
+
+def _with_progress(work: Callable[[T], None], items: Sequence[T], line: str) -> None:
+    """Work through the items on several threads, and say now and then how far it has come."""
+    size = min(64, len(items) // (8 * _THREADS) + 1)  # a task for each small file would cost more than the file
+    pool, last_line = ThreadPoolExecutor(_THREADS), time.monotonic()
+    try:
+        done = 0
+        for results in pool.map(lambda at: [*map(work, items[at : at + size])], range(0, len(items), size)):
+            done += len(results)
+            if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+                last_line = time.monotonic()
+                logger.info(line, f"{done:,}", f"{len(items):,}")
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _status(path: Path) -> os.stat_result:
     try:
         status = path.stat()
     except (FileNotFoundError, NotADirectoryError, ValueError) as error:
@@ -70,13 +120,29 @@ def _stamp(path: Path) -> str:
         raise UnreadableImage(path, f"the file can't be read ({error.strerror})") from error
     if not stat.S_ISREG(status.st_mode):
         raise UnreadableImage(path, "this is not a file")
+    return status
+
+
+def _stamp(status: os.stat_result) -> str:
+    """What changes whenever the file does, or nothing if it is too young to tell."""
     if time.time_ns() - status.st_ctime_ns < _SETTLED_NS:
         return ""
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
-def _recall(record: Path) -> dict[str, tuple[str, str]]:
+def _record(name: str, kind: str) -> Path:
+    return cache_dir() / "checked" / f"{content_key(name)[:32]}-{kind}.json"
+
+
+def _recall(record: Path) -> dict[str, str]:
     try:
-        return {path: (stamp, digest) for path, (stamp, digest) in json.loads(record.read_bytes()).items()}
-    except (OSError, ValueError, TypeError, AttributeError):
+        held: dict[str, Any] = json.loads(record.read_bytes())
+        return {key: value for key, value in held.items() if isinstance(value, str)}
+    except (OSError, ValueError, AttributeError):
         return {}
+
+
+def _remember(record: Path, before: dict[str, str], new: dict[str, str]) -> None:
+    if new:
+        with contextlib.suppress(OSError):  # a read-only cache only costs time
+            write_whole(record, json.dumps(before | new), durable=False)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,12 +47,21 @@ class Listing:
 
 def tidy(text: str) -> str:
     """Text without padding or invisible marks, and with accents composed (macOS stores them apart)."""
+    if text.isascii():
+        return " ".join(text.split())
     return " ".join(unicodedata.normalize("NFC", re.sub("[\ufeff\u200b]", "", text)).split())
 
 
 def spelling_key(text: str) -> str:
     """What stays the same when a label or a header is padded, cased or joined with underscores differently."""
     return tidy(text.replace("_", " ")).casefold()
+
+
+def summary(problems: Sequence[Problem]) -> str:
+    """The first few, for an error."""
+    more = len(problems) - 3
+    rest = f" `vlmbias stimuli check` lists these and {more:,} more." if more > 0 else ""
+    return f"{'; '.join(str(problem) for problem in problems[:3])}.{rest}"
 
 
 def refuse_too_many(count: int, where: object) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,11 +11,15 @@ from vlmbias.downloads import tree_digest
 from vlmbias.errors import InputError, unknown
 from vlmbias.stimuli.cards import STANDARD, Card, known_card, known_names, repeated
 from vlmbias.stimuli.folders import CLASS_CUE
-from vlmbias.stimuli.inspection import inspect_images
+from vlmbias.stimuli.images import Display, UnreadableImage, was_misread
+from vlmbias.stimuli.inspection import decode_images, hash_files
 from vlmbias.stimuli.labels import settle_labels
-from vlmbias.stimuli.listing import Listing, Problem, spelling_key, tidy
+from vlmbias.stimuli.listing import Listing, Problem, spelling_key, summary, tidy
 from vlmbias.stimuli.locating import locate
 from vlmbias.stimuli.sets import Stimulus, StimulusSet
+
+# Of a larger set, the images that are to be shown are decoded once that is known.
+_DECODED_FILES, _DECODED_BYTES = 2_000, 256 << 20
 
 
 @dataclass(frozen=True)
@@ -56,22 +61,23 @@ class Check:
         return notes
 
 
-def load_stimuli(spec: str | Path | StimulusSet, cues: Sequence[str] | None = None) -> StimulusSet:
+def load_stimuli(
+    spec: str | Path | StimulusSet, cues: Sequence[str] | None = None, *, decode: bool | None = None
+) -> StimulusSet:
     """Read a known set, a folder, an archive, a manifest, a card or `hf:DATASET`, and refuse it if anything is wrong.
 
-    `cues` picks the cues and their order, or names them where the files don't.
+    `cues` picks the cues and their order, or names them where the files don't. `decode` says whether to decode every
+    image now, to find the broken ones. By default a small set is, and an experiment decodes those that it shows.
     """
     if isinstance(spec, StimulusSet):
         return _only_cues(spec, _cue_list(cues))
-    check = check_stimuli(spec, cues)
+    check = check_stimuli(spec, cues, decode=decode)
     if check.problems:
-        shown, more = "; ".join(str(problem) for problem in check.problems[:3]), len(check.problems) - 3
-        rest = f" `vlmbias stimuli check` lists these and {more:,} more." if more > 0 else ""
-        raise InputError(f"{spec}: {shown}.{rest}")
+        raise InputError(f"{spec}: {summary(check.problems)}")
     return check.stimuli
 
 
-def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None) -> Check:
+def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None, *, decode: bool | None = True) -> Check:
     """Read a set as `load_stimuli` does, and collect its problems instead of stopping at them."""
     cues = _cue_list(cues)
     name, card, listing = locate(spec, cues)
@@ -79,23 +85,29 @@ def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None) -> Check:
     card.check_tables(() if card.cues or cues else listing.cues, () if cues else labels)
     if cues and not card.cues:
         _check_phrases(card, listing)
-    digests, faults = inspect_images(listing.root, [entry.path for entry in listing.entries])
+    digests, faults, size = hash_files(listing.root, [entry.path for entry in listing.entries])
     problems = listing.problems + [Problem(faults[e.path], e.id, e.row) for e in listing.entries if e.path in faults]
-    problems.sort(key=lambda problem: (problem.row or 0, problem.file or ""))
     card = _with_known_facts(card, listing, labels, digests)
     if listing.cues == (CLASS_CUE,) and len(card.cues) == 1 and not cues:
         # An exact copy of a known set takes its cue's name, so that its runs compare with that set's.
         listing.cues = card.cues
         for entry in listing.entries:
             entry.labels = dict.fromkeys(card.cues, entry.labels[CLASS_CUE]) if entry.labels else {}
-    stimuli = tuple(
-        Stimulus(e.id, e.path, digests[e.path], e.labels, e.sources, e.columns)
+    name, display = re.sub(r"[^\w.+-]+", "-", tidy(card.name or name)).strip(".-")[:60] or "stimuli", card.display
+    listed = [
+        Stimulus(e.id, e.path, digests[e.path], e.labels, e.sources, e.columns, _display(e.path, display), e.row)
         for e in listing.entries
-        if e.path in digests and set(e.labels) == set(listing.cues)
-    )
+        if e.path in digests
+    ]
+    if decode is None:
+        decode = len(listed) <= _DECODED_FILES and size <= _DECODED_BYTES
+    broken = decode_images(name, listed) if decode else []
+    problems = sorted(problems + broken, key=lambda problem: (problem.row or 0, problem.file or ""))
+    left_out = {problem.file for problem in broken}
+    stimuli = tuple(s for s in listed if s.id not in left_out and len(s.labels) == len(listing.cues))
     phrases = {spelling_key(cue): phrase for cue, phrase in card.phrases.items()}
     found = StimulusSet(
-        name=re.sub(r"[^\w.+-]+", "-", tidy(card.name or name)).strip(".-")[:60] or "stimuli",
+        name=name,
         cues=listing.cues,
         labels=labels,
         stimuli=stimuli,
@@ -111,6 +123,13 @@ def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None) -> Check:
     if not problems:
         problems = [Problem(message) for message in _unmeasurable(found)]
     return Check(found, tuple(problems))
+
+
+def _display(path: Path, declared: Display) -> Display:
+    with suppress(UnreadableImage):  # decoding it says what is wrong
+        if was_misread(path):
+            return replace(declared, was_misread=True)
+    return declared
 
 
 def _cue_list(cues: Sequence[str] | None) -> tuple[str, ...] | None:

@@ -3,14 +3,16 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
+from PIL.Image import Image
 
 from vlmbias.errors import InputError, at_least
 from vlmbias.files import content_key
+from vlmbias.stimuli.images import AS_STORED, Display, read_image
 from vlmbias.trials import COLUMN, CUE, SOURCE
 
 
@@ -27,6 +29,13 @@ class Stimulus:
     sources: Mapping[str, str] = field(default_factory=dict)
     """The source image of each cue, where it is known."""
     columns: Mapping[str, str] = field(default_factory=dict)
+    display: Display = AS_STORED
+    row: int | None = field(default=None, compare=False)
+    """Its row in a manifest."""
+
+    def image(self) -> Image:
+        """Its pixels, before any resizing or perturbation."""
+        return read_image(self.path, self.display)
 
     @property
     def is_conflict(self) -> bool:
@@ -58,9 +67,11 @@ class StimulusSet:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with any image, id, cue, label or source, and not with where the set lies."""
+        """Changes with any image or its display, id, cue, label or source, and not with where the set lies."""
         rows = sorted((s.id, s.digest, sorted(s.labels.items()), sorted(s.sources.items())) for s in self.stimuli)
-        return content_key(self.cues, self.labels, rows)
+        # Stored runs lie under the digest of the first three. Displays join it only where there are any.
+        displays = {s.id: astuple(s.display) for s in self.stimuli if s.display != AS_STORED}
+        return content_key(self.cues, self.labels, rows, *filter(None, [displays]))
 
     def sample(self, limit: int | None, seed: int = 0) -> tuple[Stimulus, ...]:
         """`limit` conflicts, in an order of which every beginning is balanced over the first cue's labels.

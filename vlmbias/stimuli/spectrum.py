@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from vlmbias.errors import InputError
-from vlmbias.stimuli.images import read_image, to_array
+from vlmbias.stimuli.images import to_array
 from vlmbias.stimuli.loading import load_stimuli
 from vlmbias.stimuli.sets import StimulusSet
 
@@ -57,7 +57,7 @@ def _spectrum(stimuli: StimulusSet, name: str, limit: int | None, seed: int) -> 
     sample, sizes = stimuli.sample(limit, seed), []
     total, logged = np.zeros(SIZE * SIZE), np.zeros(SIZE * SIZE)
     for stimulus in sample:
-        image = read_image(stimulus.path)
+        image = stimulus.image()
         sizes.append(image.size)
         own = _power(image).ravel()
         total += own
