@@ -1,9 +1,10 @@
 """Options for models and readouts. Each field is a flag of the command line and a keyword of the Python API."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args
 
-from vlmbias.errors import at_least, unknown
+from vlmbias.errors import InputError, at_least, unknown
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 DEFAULT_STIMULI = "cue-conflict"
@@ -12,6 +13,15 @@ Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 
 FOR_ANY_MODEL = ("batch_size", "plain", "assume_unchanged", "trust_remote_code", "workers", "ray_address")
 """The model options that no back end needs to know of."""
+FOR_WEIGHTS_FILES = ("preprocess", "weights_entry")
+FOR_ENCODERS = ("head_labels", *FOR_WEIGHTS_FILES)
+
+_MEANT_FOR = {
+    "base_model": "It is for a LoRA adapter.",
+    "head_labels": "It is for a classifier.",
+    **dict.fromkeys(FOR_WEIGHTS_FILES, "It is for a weights file, as in timm:resnet50/my.pth."),
+    **dict.fromkeys(("device_map", "quantize", "tiling"), "It is for a VLM."),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +38,14 @@ class ModelOptions:
     """An accelerate device map for a large VLM: auto, balanced, balanced_low_0 or sequential."""
     quantize: str | None = None
     """4bit or 8bit, with bitsandbytes. With vllm:, also any of its own methods, such as fp8."""
+    base_model: str | None = None
+    """The base of a LoRA adapter, as a folder, a Hub id or ID@REVISION. By default the adapter's config names it."""
+    preprocess: list[str] = field(default_factory=list)
+    """KEY=VALUE for a weights file of open_clip, timm or torchvision, such as mean=0.5,0.5,0.5. Repeatable."""
+    weights_entry: str | None = None
+    """Which set of weights to take from a file that holds several, such as state_dict or state_dict_ema."""
+    head_labels: list[str] = field(default_factory=list)
+    """The names of a classifier's outputs in their order: with commas between, or in a text or JSON file."""
     batch_size: int | None = None
     """Images at a time. By default it suits the device, and it is halved when memory runs out."""
     tiling: bool = False
@@ -61,6 +79,12 @@ class ModelOptions:
         )
         if self.dtype not in get_args(Dtype):
             raise unknown("dtype", self.dtype, get_args(Dtype))
+
+    def refuse(self, names: Iterable[str], model: str) -> None:
+        """Refuse the first of these options that is set, since the model would ignore it."""
+        usual = ModelOptions()
+        for name in sorted(name for name in names if getattr(self, name) != getattr(usual, name)):
+            raise InputError(f"--{name.replace('_', '-')} has no effect on {model}. {_MEANT_FOR.get(name, '')}".strip())
 
 
 @dataclass(frozen=True, kw_only=True)

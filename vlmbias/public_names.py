@@ -9,8 +9,9 @@ from typing import Any
 
 from vlmbias.credentials import hide_credentials
 
-# A back end, or open_clip's architecture, may stand before the path.
-_NAME = re.compile(r"(?P<prefix>open_clip:[\w.-]+/(?=/|[A-Za-z]:)|\w{2,}:(?!//))?(?P<path>.*)", re.DOTALL)
+# A back end, or one with an architecture, may stand before the path.
+_ARCHITECTURE = r"(?:open_clip|timm|torchvision):[\w.-]+/(?=/|[A-Za-z]:)"
+_NAME = re.compile(rf"(?P<prefix>{_ARCHITECTURE}|\w{{2,}}:(?!//))?(?P<path>.*)", re.DOTALL)
 _FROM_OUTSIDE = re.compile(r"[/\\]|~[\w.-]*[/\\]|\.\.[/\\]|[A-Za-z]:[/\\]|file://")
 
 

@@ -38,6 +38,21 @@ def logp_of(results, labels=LABELS, row=0):
     return results.blocks[row].trials[[f"logp:{label}" for label in labels]].to_numpy()
 
 
+def mean_probabilities(logits):
+    probabilities = logits.detach().double().softmax(1).numpy()
+    means = np.stack([probabilities[:, list(classes)].mean(axis=1) for classes in CLASSES], axis=1)
+    return np.log(means / means.sum(axis=1, keepdims=True))
+
+
+@torch.no_grad()
+def by_open_clip(model, stimuli, templates=("{}",), size=32, **preprocessing):
+    tokenizer = open_clip.SimpleTokenizer(context_length=24)
+    transform = open_clip.image_transform(size, is_train=False, **preprocessing)
+    labels = open_clip.build_zero_shot_classifier(model, tokenizer, LABELS, templates)
+    images = model.encode_image(torch.stack([transform(image) for image in images_of(stimuli)]), normalize=True)
+    return (model.logit_scale.exp() * images @ labels).log_softmax(1).numpy()
+
+
 def _scrambled(model):
     """The libraries' own initialisation leaves attention so even that padding would hardly matter."""
     with torch.no_grad():

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from PIL import ImageFilter
 
 import vlmbias
 from tests.observers import encoders
-from tests.observers.encoders import CLASSES, images_of, logp_of
+from tests.observers.encoders import images_of, logp_of, mean_probabilities
 from tests.simulated import write_set
 from vlmbias import InputError
 
@@ -22,15 +23,13 @@ def stimuli(tmp_path, monkeypatch):
     return encoders.write_stimuli(tmp_path / "set")
 
 
-def mean_probabilities(logits):
-    probabilities = logits.detach().double().softmax(1).numpy()
-    means = np.stack([probabilities[:, list(classes)].mean(axis=1) for classes in CLASSES], axis=1)
-    return np.log(means / means.sum(axis=1, keepdims=True))
+def timm_logits(model, images):
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    return torch.cat([model(transform(image)[None]) for image in images]).detach()
 
 
 def by_timm(model, images):
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    return mean_probabilities(torch.cat([model(transform(image)[None]) for image in images]))
+    return mean_probabilities(timm_logits(model, images))
 
 
 def test_timm_by_folder_and_loaded(stimuli, tmp_path):
@@ -82,6 +81,66 @@ def test_other_heads_and_other_labels_are_refused_with_no_weights(stimuli, tmp_p
     with pytest.raises(InputError, match=r"Did you mean 'resnet50\.a1_in1k'"):
         vlmbias.measure("timm:resnet50.a1_in1kk", stimuli)
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_head_with_the_sets_own_labels_is_matched_by_name(stimuli, tmp_path, cli):
+    model, processor = pair = encoders.hf_classifier(["Knife", "zebra", "bear", "CAT"])
+    logits = model(**processor(images=images_of(stimuli), return_tensors="pt")).logits.detach()
+    for given in (encoders.saved(tmp_path / "tiny", *pair), pair):
+        results = vlmbias.measure(given, stimuli, out=type(given).__name__)
+        np.testing.assert_allclose(logp_of(results), logits[:, [2, 3, 0]].log_softmax(1), atol=1e-4)
+    assert cli("report", "str", "--out", "report.html").status == 0
+    assert "outputs of that name" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("names", [["knife", "bear", "cat"], {"2": "cat", "0": "knife", "1": "bear"}])
+def test_a_timm_head_with_its_own_labels(names, stimuli, tmp_path):
+    model = encoders.timm_classifier(tmp_path / "tiny", classes=3)
+    with pytest.raises(InputError, match=r"head of 3 classes, and does not name them.*--head-labels"):
+        vlmbias.measure(tmp_path / "tiny", stimuli)
+    config = tmp_path / "tiny" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"label_names": names}))
+    expected = timm_logits(model, images_of(stimuli))[:, [1, 2, 0]].log_softmax(1)
+    np.testing.assert_allclose(logp_of(vlmbias.measure(tmp_path / "tiny", stimuli)), expected, atol=1e-4)
+    loaded = vlmbias.measure((model, None), stimuli, head_labels=["knife", "bear", "cat"])
+    np.testing.assert_allclose(logp_of(loaded), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        (None, "knife, bear,cat"),
+        ("names.txt", "\ufeffknife\r\nbear\r\ncat\r\n"),
+        ("names.json", '{"bear": 1, "cat": 2, "knife": 0}'),
+    ],
+)
+def test_a_head_without_names_is_given_them(file, text, stimuli, tmp_path, cli):
+    model, processor = encoders.hf_classifier(["LABEL_0", "LABEL_1", "LABEL_2"])
+    command = "measure", "--model", encoders.saved(tmp_path / "tiny", model, processor), "--stimuli", stimuli
+    assert "does not name them" in cli(*command).err
+    assert "gives 2 names" in cli(*command, "--head-labels", "cat,bear").err
+    if file:
+        (tmp_path / file).write_bytes(text.encode())
+    assert cli(*command, "--head-labels", file or text, "--out", "run").status == 0
+    logits = model(**processor(images=images_of(stimuli), return_tensors="pt")).logits.detach()
+    np.testing.assert_allclose(logp_of(vlmbias.score("run")), logits[:, [1, 2, 0]].log_softmax(1), atol=1e-4)
+    assert "holds a run with head_labels" in cli(*command, "--head-labels", "bear,cat,knife", "--out", "run").err
+
+
+def test_a_thousand_classes_in_another_order_are_not_read_by_position(stimuli, tmp_path):
+    swapped = encoders.imagenet_names()
+    swapped[281], swapped[499] = swapped[499], swapped[281]
+    for names in (swapped, sorted(map(str, range(1000)))):
+        with pytest.raises(InputError, match="not those of ImageNet-1k"):
+            vlmbias.measure(encoders.hf_classifier(names), stimuli)
+
+
+def test_a_model_with_no_head_is_told_what_to_do(stimuli, tmp_path):
+    encoders.timm_classifier(tmp_path / "timm", classes=0)
+    tower = encoders.hf_classifier(["a"])[0].resnet
+    for given in (tmp_path / "timm", encoders.saved(tmp_path / "tower", tower), (tower, None)):
+        with pytest.raises(InputError, match=r"no head.*Train a head on it"):
+            vlmbias.measure(given, stimuli)
 
 
 def test_a_head_that_was_not_saved_is_not_run_at_random(stimuli, tmp_path):

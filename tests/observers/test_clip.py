@@ -8,7 +8,7 @@ from huggingface_hub import constants
 
 import vlmbias
 from tests.observers import encoders
-from tests.observers.encoders import LABELS, images_of, logp_of
+from tests.observers.encoders import LABELS, by_open_clip, images_of, logp_of
 from vlmbias import InputError
 from vlmbias.observers.opening import open_observer
 from vlmbias.options import ModelOptions
@@ -81,15 +81,6 @@ def test_a_wrong_call_is_refused_with_no_weights(flags, message, stimuli, tmp_pa
     assert not (tmp_path / "runs").exists()
 
 
-@torch.no_grad()
-def by_open_clip(model, stimuli, templates=("{}",), **normalisation):
-    tokenizer = open_clip.SimpleTokenizer(context_length=24)
-    transform = open_clip.image_transform(32, is_train=False, **normalisation)
-    labels = open_clip.build_zero_shot_classifier(model, tokenizer, LABELS, templates)
-    images = model.encode_image(torch.stack([transform(image) for image in images_of(stimuli)]), normalize=True)
-    return (model.logit_scale.exp() * images @ labels).log_softmax(1).numpy()
-
-
 def test_open_clip_folder_with_the_ensemble(stimuli, tmp_path):
     model = encoders.open_clip_model(tmp_path / "tiny", quick_gelu=False)
     results = vlmbias.measure(tmp_path / "tiny", stimuli, prompt=["neutral", "ensemble"])
@@ -143,10 +134,10 @@ def test_weights_from_a_hub_id_or_a_file(cached_openai, stimuli, tmp_path):
     model, file = cached_openai
     copy = tmp_path / "openai.safetensors"
     copy.write_bytes(file.read_bytes())
-    for name in ("lab/tiny", f"Tiny-quickgelu/{copy}"):
+    for name, normalisation in (("lab/tiny", {}), (f"Tiny-quickgelu/{copy}", {"mean": (0.2, 0.2, 0.2)})):
         found = logp_of(vlmbias.measure(f"open_clip:{name}", stimuli))
-        np.testing.assert_allclose(found, by_open_clip(model, stimuli), atol=1e-4)
-    with pytest.raises(InputError, match="need Tiny-quickgelu"):
+        np.testing.assert_allclose(found, by_open_clip(model, stimuli, **normalisation), atol=1e-4)
+    with pytest.raises(InputError, match="does not say its quick_gelu"):
         vlmbias.measure(f"open_clip:Tiny/{copy}", stimuli)
 
 

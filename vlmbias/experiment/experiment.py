@@ -18,6 +18,7 @@ from vlmbias.experiment.rechecking import recheck
 from vlmbias.experiment.rotations import balanced_rotations
 from vlmbias.experiment.schedule import NO_MEMORY, Job, Runner, missing_jobs
 from vlmbias.files import user_path
+from vlmbias.observers.checkpoints import WEIGHTS_SUFFIXES
 from vlmbias.observers.opening import open_observer, split_prefix
 from vlmbias.observers.protocols import Observer
 from vlmbias.options import ModelOptions, split_options
@@ -26,7 +27,7 @@ from vlmbias.readouts import choose_readout
 from vlmbias.readouts.caption import Caption
 from vlmbias.readouts.letter import Letter
 from vlmbias.runs.folder import RunFolder
-from vlmbias.runs.records import ConditionRecord, RunRecord, StimuliRecord
+from vlmbias.runs.records import ADAPTER_BASE, ConditionRecord, RunRecord, StimuliRecord
 from vlmbias.stimuli import Stimulus, StimulusSet, load_stimuli
 from vlmbias.stimuli.inspection import refuse_unreadable
 from vlmbias.stimuli.presentation import shown_pixels
@@ -227,9 +228,14 @@ def as_begun(folder: RunFolder, model: Any, options: ModelOptions) -> ModelOptio
     kept: dict[str, Any] = {}
     if options.dtype == "auto" and held.dtype and split_prefix(model)[0] not in ("openai", "python"):
         kept["dtype"] = held.dtype
-    is_same_model = split_prefix(held.model)[1] == split_prefix(model)[1]
+    name = split_prefix(model)[1]
+    is_same_model = split_prefix(held.model)[1] in (name, str(user_path(name).resolve()))
     if options.revision is None and is_same_model and re.fullmatch("[0-9a-f]{40}", held.revision or ""):
         kept["revision"] = held.revision
+    base = held.preprocessing.get(ADAPTER_BASE)
+    is_same_base = base and is_same_model and options.base_model in (None, base["model"])
+    if base and is_same_base and base["model"] != held.model and re.fullmatch("[0-9a-f]{40}", base["revision"]):
+        kept["base_model"] = f"{base['model']}@{base['revision']}"
     return replace(options, **kept)
 
 
@@ -243,7 +249,8 @@ def default_folder(model: Any, stimuli_name: str) -> Path:
         network = model[0] if isinstance(model, tuple) and model else model
         model = getattr(network, "name_or_path", None) or type(network).__name__
     prefix, name = split_prefix(model)
-    if prefix != "open_clip" or Path(name).exists():
+    has_architecture = prefix == "open_clip" or (prefix in ("timm", "torchvision") and name.endswith(WEIGHTS_SUFFIXES))
+    if not has_architecture or Path(name).exists():
         name = user_path(name).resolve().name if Path(name).is_dir() else Path(name).name
     parts = f"{prefix}-{name}" if prefix else name, stimuli_name
     return Path("runs", *(re.sub(r"[^\w.@+-]+", "-", part).strip("-.") or "unnamed" for part in parts))

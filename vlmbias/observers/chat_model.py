@@ -9,8 +9,8 @@ from typing import Any
 
 from vlmbias.errors import InputError, VlmbiasError, first_line, is_out_of_memory
 from vlmbias.files import content_key
+from vlmbias.observers.adapters import find_model
 from vlmbias.observers.chat import decode_reply
-from vlmbias.observers.checkpoints import find_checkpoint, loading
 from vlmbias.observers.opening import split_prefix
 from vlmbias.observers.protocols import generated
 from vlmbias.runs.records import ServedModel
@@ -113,8 +113,10 @@ class _LocalChat(ChatModel):
     def __init__(self, name: str, device: str) -> None:
         from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-        self._checkpoint = find_checkpoint(name, None, ("config.json",))
+        self._checkpoint = find_model(name, config_files=("config.json",))
         self.name, self.revision = self._checkpoint.name, self._checkpoint.revision
+        if base := self._checkpoint.base:
+            self.revision += f" on {base.revision}"
         self._device = device
         self._batch_size = 16
         is_causal = self._checkpoint.config.get("model_type") in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
@@ -197,28 +199,25 @@ class _LocalChat(ChatModel):
 
     @cached_property
     def _tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
+        from vlmbias.observers.processors import load_part
 
-        with loading(self.name):
-            return AutoTokenizer.from_pretrained(
-                self.name, revision=self._checkpoint.hub_revision, trust_remote_code=False
-            )
+        return load_part("AutoTokenizer", self._checkpoint, trust_remote_code=False)
 
     @cached_property
     def _network(self) -> Any:
         from transformers import AutoModelForCausalLM
 
         from vlmbias.observers.devices import choose_device, choose_dtype
+        from vlmbias.observers.pretrained import load_network
 
         device, config = choose_device(self._device), self._checkpoint.config
-        with loading(self.name):
-            return AutoModelForCausalLM.from_pretrained(
-                self.name,
-                revision=self._checkpoint.hub_revision,
-                trust_remote_code=False,
-                dtype=choose_dtype("auto", device, config.get("dtype") or config.get("torch_dtype")),
-                device_map="auto" if self._device == "auto" and device.type == "cuda" else {"": device},
-            )
+        return load_network(
+            AutoModelForCausalLM,
+            self._checkpoint,
+            trust_remote_code=False,
+            dtype=choose_dtype("auto", device, config.get("dtype") or config.get("torch_dtype")),
+            device_map="auto" if self._device == "auto" and device.type == "cuda" else {"": device},
+        )
 
 
 def _seeds(conversations: Sequence[Conversation], seed: int) -> list[int]:

@@ -10,9 +10,17 @@ from typing import Any
 
 from vlmbias.errors import InputError, VlmbiasError, first_line
 from vlmbias.files import cache_dir, content_key, file_digest, user_path, write_whole
+from vlmbias.runs.records import ADAPTER_BASE
+
+CONFIG_FILES = ("config.json", "open_clip_config.json")
+WEIGHTS_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".pth.tar", ".ckpt")
 
 _SETTINGS = (".json", ".jinja", ".txt", ".model", ".py")
 _MODEL_FILES = {*_SETTINGS, ".safetensors", ".bin", ".pt", ".pth", ".gguf"}
+
+
+class _OutOfReach(InputError):
+    """The Hub did not say whether it has a file."""
 
 
 @dataclass(frozen=True)
@@ -24,44 +32,112 @@ class Checkpoint:
     config: dict[str, Any]
     config_file: str
     is_local: bool
+    base: "Checkpoint | None" = None
+    """What it goes on, if it is an adapter."""
+
+    @property
+    def is_beside_base(self) -> bool:
+        return self.base is not None and self.base.name == self.name
+
+    @property
+    def base_record(self) -> dict[str, Any]:
+        """For the run's record, since an adapter's own revision does not pin its base."""
+        return {ADAPTER_BASE: {"model": self.base.name, "revision": self.base.revision}} if self.base else {}
 
     @property
     def hub_revision(self) -> str | None:
         """The `revision` to pass to a library's loader."""
         return None if self.is_local else self.revision
 
-    def fetch(self) -> None:
+    def has(self, file: str) -> bool:
+        """With no network, whether the file is cached."""
+        if self.is_local:
+            return Path(self.name, file).is_file()
+        from huggingface_hub import try_to_load_from_cache
+
+        if (cached := try_to_load_from_cache(self.name, file, revision=self.revision)) is not None:
+            return isinstance(cached, str)
+        from transformers.utils import has_file
+
+        with loading(self.name):
+            return has_file(self.name, file, revision=self.revision)
+
+    def read(self, file: str) -> dict[str, Any]:
+        """One of its JSON files, which is empty if it is not there."""
+        if not self.has(file):
+            return {}
+        path = Path(self.name, file) if self.is_local else _from_hub(self.name, self.revision, file)
+        return read_config(path) if path else {}
+
+    def fetch(self) -> Path:
         """Download its files without loading them, leaving out the copies of the weights in other formats."""
-        from huggingface_hub import file_exists, snapshot_download
+        from huggingface_hub import snapshot_download
 
-        if not self.is_local:
-            with loading(self.name):
-                names = "model.safetensors", "model.safetensors.index.json"
-                has_safetensors = any(file_exists(self.name, name, revision=self.revision) for name in names)
-                patterns = [f"*{suffix}" for suffix in _SETTINGS] + ["*.safetensors" if has_safetensors else "*.bin"]
-                snapshot_download(self.name, revision=self.revision, allow_patterns=patterns)
+        if self.base:
+            self.base.fetch()
+        if self.is_local:
+            return Path(self.name)
+        has_safetensors = any(map(self.has, ("model.safetensors", "model.safetensors.index.json")))
+        weights = "adapter_model.*" if self.base else "*.safetensors" if has_safetensors else "*.bin"
+        with loading(self.name):
+            patterns = [*(f"*{suffix}" for suffix in _SETTINGS), weights]
+            return Path(snapshot_download(self.name, revision=self.revision, allow_patterns=patterns))
 
 
-def find_checkpoint(
-    name: str, revision: str | None = None, config_files: tuple[str, ...] = ("config.json", "open_clip_config.json")
-) -> Checkpoint:
+def find_checkpoint(name: str, revision: str | None = None, config_files: tuple[str, ...] = CONFIG_FILES) -> Checkpoint:
     """Pin a model to its version, and read the first of the config files that it has."""
     folder = user_path(name)
     is_local = folder.is_dir()
+    if folder.is_file():
+        raise InputError(_not_a_folder(folder))
     if not is_local and (name.startswith((".", "/", "~")) or folder.exists() or name.count("/") > 1):
         raise InputError(f"There is no model folder {name}.")
+    failure = None
     for config_file in config_files:
-        path = folder / config_file if is_local else _from_hub(name, revision, config_file)
-        if path is None or not path.is_file():
-            continue
         try:
-            config = dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{path} is damaged: {first_line(error)}") from error
-        if is_local:
-            return Checkpoint(str(folder.resolve()), weights_digest(folder), config, config_file, is_local)
-        return Checkpoint(name, path.parent.name, config, config_file, is_local)
-    raise InputError(f"{name} is not a model that can be loaded: it has no {config_files[0]}.")
+            path = folder / config_file if is_local else _from_hub(name, revision, config_file)
+        except _OutOfReach as error:
+            path, failure = _from_cache(name, revision, config_files), error
+        if path is not None and path.is_file():
+            if is_local:
+                return Checkpoint(str(folder.resolve()), weights_digest(folder), read_config(path), path.name, is_local)
+            return Checkpoint(name, path.parent.name, read_config(path), path.name, is_local)
+        if failure:
+            raise failure
+    files = weights_files(folder) if is_local else []
+    advice = f" {_with_architecture(files[0])}" if files else ""
+    raise InputError(f"{name} is not a model that can be loaded: it has no {config_files[0]}.{advice}")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {first_line(error)}") from error
+
+
+def weights_files(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.glob("[!.]*")) if path.name.endswith(WEIGHTS_SUFFIXES)]
+
+
+def refuse_a_choice_of_weights(checkpoint: Checkpoint, usual: tuple[str, ...]) -> None:
+    """Where no file has one of the usual names, timm and open_clip take the first that they find."""
+    files = weights_files(Path(checkpoint.name)) if checkpoint.is_local else []
+    if len(files) > 1 and not any(file.name in usual for file in files):
+        raise InputError(f"{checkpoint.name} has {len(files)} files of weights. {_with_architecture(files[-1])}")
+
+
+def _not_a_folder(file: Path) -> str:
+    has_config = any(file.with_name(name).is_file() for name in (*CONFIG_FILES, "adapter_config.json"))
+    folder = f" If the config beside it is its own, give the folder {file.absolute().parent}." if has_config else ""
+    return f"{file} is a file, and does not say its architecture. {_with_architecture(file)}{folder}"
+
+
+def _with_architecture(file: Path) -> str:
+    return (
+        f"Give a file with its library and architecture, as in timm:resnet50/{file}, torchvision:resnet50/{file} or "
+        f"open_clip:ViT-B-32/{file}."
+    )
 
 
 def weights_digest(path: Path) -> str:
@@ -105,10 +181,22 @@ def _from_hub(name: str, revision: str | None, file: str) -> Path | None:
         return None
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, errors.HFValidationError) as error:
         at = f" at revision {revision}" if revision else ""
-        raise InputError(
+        raise _OutOfReach(
             f"Cannot find the model {name}{at}: it is no folder, is not cached, and the Hub did not give it. "
             "Check its name, your connection and, for a private model, `hf auth login`."
         ) from error
+
+
+def _from_cache(name: str, revision: str | None, files: tuple[str, ...]) -> Path | None:
+    """The first of the files that is cached, if the Hub is known not to have those before it."""
+    from huggingface_hub import errors, try_to_load_from_cache
+
+    with contextlib.suppress(errors.HFValidationError):
+        for file in files:
+            cached = try_to_load_from_cache(name, file, revision=revision)
+            if cached is None or isinstance(cached, str):
+                return Path(cached) if cached else None
+    return None
 
 
 def loaded_checkpoint(model: Any) -> Checkpoint:

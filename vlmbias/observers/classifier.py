@@ -1,50 +1,71 @@
-"""ImageNet classifiers through transformers."""
+"""Classifiers through transformers."""
 
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from PIL.Image import Image
-from transformers import AutoImageProcessor, AutoModelForImageClassification
+from transformers import AutoModelForImageClassification
 
 from vlmbias.errors import InputError
-from vlmbias.observers.checkpoints import Checkpoint, loading
-from vlmbias.observers.encoder import EncoderObserver, as_array, hub_arguments, processing_digest
-from vlmbias.observers.imagenet import CLASSES, check_head
+from vlmbias.observers.checkpoints import Checkpoint
+from vlmbias.observers.classifier_base import HeadedObserver
+from vlmbias.observers.encoder import processing_digest
+from vlmbias.observers.imagenet import CLASSES
+from vlmbias.observers.pretrained import adapter_weights, load_network
+from vlmbias.observers.processors import load_part
 from vlmbias.options import ModelOptions
 
 
-class ClassifierObserver(EncoderObserver):
+class ClassifierObserver(HeadedObserver):
     backend = "transformers"
 
     def __init__(
         self, checkpoint: Checkpoint, options: ModelOptions, network: Any = None, processor: Any = None
     ) -> None:
+        if network is None:
+            self.own_options += ("base_model",)
         super().__init__(checkpoint.name, checkpoint.revision, options, network)
         self._checkpoint = checkpoint
-        classes = checkpoint.config.get("id2label") or {}
-        names = [str(classes[index]) for index in sorted(classes, key=int)]
-        if len(names) == CLASSES + 1 and names[0] == "background":  # MobileNet and other ports from TensorFlow
-            names = names[1:]
-        check_head(self.name, len(names) or checkpoint.config.get("num_labels", 2), names)
+        self.preprocessing = checkpoint.base_record
         if network is not None:
             if not callable(processor):
                 raise InputError("A classifier needs its processor, as `AutoImageProcessor.from_pretrained` gives it.")
             self._processor = processor
             self.preprocessing = processing_digest(processor)
+        names = checkpoint.config.get("id2label") or {}
+        count = len(names) or checkpoint.config.get("num_labels", 2)
+        self._new_head = self._outputs_in_adapter() if checkpoint.base else None
+        if self._new_head:
+            # The base's names are not those of a head that was trained anew, though both may have as many.
+            count = self._new_head
+            names = checkpoint.read("config.json").get("id2label") or (names if count == CLASSES else {})
+        self._read_head(count, names)
 
-    def classify(self, images: Sequence[Image]) -> np.ndarray:
+    def _logits(self, network: Any, images: Sequence[Image]) -> Any:
         inputs = self._processor(images=list(images), return_tensors="pt")
-        with self._inference() as network:
-            logits = network(**{name: self._placed(value) for name, value in inputs.items()}).logits
-        return as_array(logits[:, -CLASSES:])
+        return network(**{name: self._placed(value) for name, value in inputs.items()}).logits
 
     def _build(self) -> Any:
         _ = self._processor  # a folder that lacks it must fail before a run is begun
-        return self._from_transformers(AutoModelForImageClassification, self._checkpoint)
+        outputs = {index: str(index) for index in range(self._new_head or 0)}
+        head = {"id2label": outputs, "ignore_mismatched_sizes": True} if outputs else {}
+        return load_network(
+            AutoModelForImageClassification,
+            self._checkpoint,
+            dtype=self.dtype,
+            trust_remote_code=self.options.trust_remote_code,
+            **head,
+        )
+
+    def _outputs_in_adapter(self) -> int | None:
+        """The size of the head, if the adapter holds a whole one."""
+        weights = adapter_weights(self._checkpoint)
+        heads = [
+            key for key in sorted(weights) if "classifier." in key and "lora_" not in key and weights[key].ndim > 1
+        ]
+        return len(weights[heads[-1]]) if heads else None
 
     @cached_property
     def _processor(self) -> Any:
-        with loading(self.name):
-            return AutoImageProcessor.from_pretrained(self.name, **hub_arguments(self._checkpoint, self.options))
+        return load_part("AutoImageProcessor", self._checkpoint, self.options.trust_remote_code)

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 from PIL.Image import Image
-from transformers import AutoConfig, AutoModelForZeroShotImageClassification, AutoProcessor
+from transformers import AutoConfig, AutoModelForZeroShotImageClassification
 
 from vlmbias.errors import InputError
 from vlmbias.observers.checkpoints import Checkpoint, loading
-from vlmbias.observers.encoder import EncoderObserver, as_array, hub_arguments, processing_digest
+from vlmbias.observers.encoder import EncoderObserver, as_array, processing_digest
+from vlmbias.observers.pretrained import load_network
+from vlmbias.observers.processors import load_processor
 from vlmbias.observers.protocols import Question
 from vlmbias.options import ModelOptions
 
@@ -21,8 +23,11 @@ class ClipObserver(EncoderObserver):
     def __init__(
         self, checkpoint: Checkpoint, options: ModelOptions, network: Any = None, processor: Any = None
     ) -> None:
+        if network is None:
+            self.own_options = ("base_model",)
         super().__init__(checkpoint.name, checkpoint.revision, options, network)
         self._checkpoint = checkpoint
+        self.preprocessing = checkpoint.base_record
         # SigLIP 2's fixed-size checkpoints are of the kind "siglip" too.
         self._is_siglip = str(checkpoint.config.get("model_type")).startswith("siglip")
         if network is not None:
@@ -67,26 +72,31 @@ class ClipObserver(EncoderObserver):
             return as_array(network.get_text_features(**inputs.to(self.device)).pooler_output)
 
     def _build(self) -> Any:
-        network = self._from_transformers(AutoModelForZeroShotImageClassification, self._checkpoint)
+        network = load_network(
+            AutoModelForZeroShotImageClassification,
+            self._checkpoint,
+            dtype=self.dtype,
+            trust_remote_code=self.options.trust_remote_code,
+        )
         if not hasattr(network, "get_image_features"):
             raise InputError(f"{self.name} does not embed images and texts apart, as the zero-shot readout needs.")
         return network
 
     @cached_property
     def _processor(self) -> Any:
-        with loading(self.name):
-            processor = AutoProcessor.from_pretrained(self.name, **hub_arguments(self._checkpoint, self.options))
-            # With its files missing, transformers makes a tokenizer that knows only its control tokens.
-            if not hasattr(processor, "tokenizer") or len(processor.tokenizer) <= len(
-                processor.tokenizer.all_special_ids
-            ):
-                raise InputError(f"{self.name} has no tokenizer. Save the processor with the model.")
+        processor = load_processor(self._checkpoint, self.options.trust_remote_code)
+        # With its files missing, transformers makes a tokenizer that knows only its control tokens.
+        if not hasattr(processor, "tokenizer") or len(processor.tokenizer) <= len(processor.tokenizer.all_special_ids):
+            raise InputError(f"{self.name} has no tokenizer. Save the processor with the model.")
         return processor
 
     @cached_property
     def _text_length(self) -> int:
         if self.network is not None:
             return self.network.config.text_config.max_position_embeddings
-        with loading(self.name):
-            config = AutoConfig.from_pretrained(self.name, **hub_arguments(self._checkpoint, self.options))
+        base = self._checkpoint.base or self._checkpoint
+        with loading(base.name):
+            config = AutoConfig.from_pretrained(
+                base.name, revision=base.hub_revision, trust_remote_code=self.options.trust_remote_code
+            )
             return config.text_config.max_position_embeddings

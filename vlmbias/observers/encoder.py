@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -13,7 +12,7 @@ from PIL.Image import Image
 
 from vlmbias.errors import InputError
 from vlmbias.files import content_key
-from vlmbias.observers.checkpoints import Checkpoint, loading
+from vlmbias.observers.checkpoints import loading
 from vlmbias.observers.devices import choose_device
 from vlmbias.observers.kernels import tuned_kernels
 from vlmbias.observers.protocols import Observer
@@ -27,11 +26,11 @@ class EncoderObserver(Observer):
     """A subclass builds its network in `_build`, unless it is given the user's, which it leaves as it found it."""
 
     backend: ClassVar[str]
+    own_options: tuple[str, ...] = ()
+    """The model options that it takes beside the usual ones."""
 
     def __init__(self, name: str, revision: str | None, options: ModelOptions, network: Any = None) -> None:
-        for option in fields(options):
-            if option.name not in _HONOURED and getattr(options, option.name) != getattr(ModelOptions(), option.name):
-                raise InputError(f"--{option.name.replace('_', '-')} has no effect on {name}, which is not a VLM.")
+        options.refuse((set(vars(options)) - _HONOURED).difference(self.own_options), name)
         if options.revision and not re.fullmatch("[0-9a-f]{40}", revision or ""):
             raise InputError(f"--revision has no effect on {name}, which does not come from the Hub.")
         self.name, self.revision, self.options, self.network = name, revision, options, network
@@ -96,18 +95,6 @@ class EncoderObserver(Observer):
 
     def _pixels(self, images: Sequence[Image], transform: Callable[[Image], Any]) -> Any:
         return self._placed(torch.stack([transform(image) for image in images]))
-
-    def _from_transformers(self, kind: Any, checkpoint: Checkpoint) -> Any:
-        network, report = kind.from_pretrained(
-            checkpoint.name, dtype=self.dtype, output_loading_info=True, **hub_arguments(checkpoint, self.options)
-        )
-        if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
-            raise InputError(f"{self.name} lacks the weights {missing[0]}, which would be random.")
-        return network
-
-
-def hub_arguments(checkpoint: Checkpoint, options: ModelOptions) -> dict[str, Any]:
-    return {"revision": checkpoint.hub_revision, "trust_remote_code": options.trust_remote_code}
 
 
 def as_array(tensor: Any) -> np.ndarray:

@@ -6,6 +6,7 @@ import torch
 
 from vlmbias.errors import InputError
 from vlmbias.observers.checkpoints import loaded_checkpoint
+from vlmbias.observers.heads import NO_HEAD
 from vlmbias.observers.protocols import Observer
 from vlmbias.options import ModelOptions
 
@@ -27,7 +28,7 @@ def from_loaded(model: Any, processor: Any, options: ModelOptions) -> Observer:
             raise InputError("A model that writes text must be a VLM, given with its processor of images and text.")
         from vlmbias.observers.vlm.observer import VlmObserver
 
-        return VlmObserver.from_loaded(model, processor, options)
+        return VlmObserver.from_loaded(loaded_checkpoint(model), _inside_peft(model), processor, options)
     if hasattr(model, "get_image_features") and hasattr(model, "get_text_features"):
         from vlmbias.observers.clip import ClipObserver
 
@@ -38,5 +39,22 @@ def from_loaded(model: Any, processor: Any, options: ModelOptions) -> Observer:
         return ClassifierObserver(loaded_checkpoint(model), options, model, processor)
     raise InputError(
         f"A {type(model).__name__} has no head that names an image. "
-        "Give a vision-language model, a CLIP-like model or an ImageNet classifier, or write a vlmbias.Observer."
+        f"Give a vision-language model, a CLIP-like model or a classifier. {NO_HEAD}"
     )
+
+
+def _inside_peft(model: Any) -> Any:
+    """A PeftModel hides the signature and the modules that the fast path needs. The model inside has its layers."""
+    if not hasattr(model, "get_base_model"):
+        return model
+    for config in model.peft_config.values():
+        if (
+            config.is_prompt_learning
+            or config.peft_type in ("XLORA", "POLY")
+            or getattr(config, "alora_invocation_tokens", None)
+        ):
+            raise InputError(
+                f"This {config.peft_type.value} adapter works only through peft's own forward pass. "
+                "Wrap the model in a vlmbias.Observer."
+            )
+    return model.get_base_model()

@@ -1,29 +1,35 @@
 """CLIP-like models through open_clip."""
 
 import difflib
-import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import open_clip
+from open_clip.pretrained import download_pretrained_from_hf
 from PIL.Image import Image
 
 from vlmbias.errors import InputError, unknown
 from vlmbias.files import user_path
-from vlmbias.observers.checkpoints import find_checkpoint, loaded_checkpoint, loading, weights_digest
+from vlmbias.observers.adapters import find_model
+from vlmbias.observers.checkpoints import (
+    WEIGHTS_SUFFIXES,
+    loaded_checkpoint,
+    loading,
+    refuse_a_choice_of_weights,
+    weights_digest,
+)
 from vlmbias.observers.encoder import EncoderObserver, as_array, processing_digest
+from vlmbias.observers.open_clip_evidence import CONFIG, IMAGE_SETTINGS, QUICK_GELU, file_settings
 from vlmbias.observers.protocols import Question
-from vlmbias.options import ModelOptions
+from vlmbias.observers.weights_file import read_weights
+from vlmbias.options import FOR_WEIGHTS_FILES, ModelOptions
 
-log = logging.getLogger(__name__)
-
-_CONFIG = "open_clip_config.json"
 _WEIGHTS = "open_clip_pytorch_model.bin"  # open_clip takes its safetensors twin where there is one
-_QUICK_GELU = "-quickgelu"
+_USUAL_FILES = (_WEIGHTS, "open_clip_model.safetensors", "open_clip_pytorch_model.safetensors", "model.safetensors")
 
 
 class _OpenClip(EncoderObserver):
@@ -57,77 +63,115 @@ class _OpenClip(EncoderObserver):
             return as_array(network.encode_text(self._tokenizer(list(texts)).to(self.device)))
 
 
-class OpenClipObserver(_OpenClip):
-    """`name` is ARCH/TAG, ARCH/FILE, or a Hub id or folder that has an open_clip_config.json."""
+def open_open_clip(name: str, options: ModelOptions) -> _OpenClip:
+    """`name` is ARCH/TAG, ARCH/FILE, ARCH.TAG/FILE, or a Hub id or folder that has an open_clip_config.json."""
+    name = name.removeprefix("hf-hub:").removeprefix("local-dir:")
+    model, _, weights = name.partition("/")
+    architecture, _, tag = model.partition(".")
+    known = open_clip.list_models()
+    if not user_path(name).exists():
+        if architecture in known and not tag and open_clip.get_pretrained_cfg(architecture, weights):
+            return _FromTag(architecture, weights, options)
+        if architecture in known:
+            return _FromFile(architecture, tag, weights, options)
+        if weights.endswith(WEIGHTS_SUFFIXES) or difflib.get_close_matches(architecture, known, cutoff=0.8):
+            raise unknown("open_clip architecture", architecture, known)
+    return _FromFolder(name, options)
 
-    def __init__(self, name: str, options: ModelOptions) -> None:
-        name = name.removeprefix("hf-hub:").removeprefix("local-dir:")
-        architecture, _, weights = name.partition("/")
-        self._architecture: str | None = None
-        self._tag: dict[str, Any] = {}
-        self._hub_file: tuple[str, str] | None = None
-        if architecture in open_clip.list_models() and not Path(name).is_dir():
-            self._architecture = architecture
-            super().__init__(*self._find_weights(architecture, weights, options.revision), options)
-            self.preprocessing = {"quick_gelu": self._quick_gelu}
-            self._tokenizer_source = architecture
-            return
-        if not Path(name).is_dir() and difflib.get_close_matches(architecture, open_clip.list_models(), cutoff=0.8):
-            raise unknown("open_clip architecture", architecture, open_clip.list_models())
-        checkpoint = find_checkpoint(name, options.revision, (_CONFIG,))
-        super().__init__(checkpoint.name, checkpoint.revision, options)
-        self._path = Path(checkpoint.name)
-        self._tokenizer_source = f"{'local-dir' if checkpoint.is_local else 'hf-hub'}:{checkpoint.name}"
-        if not checkpoint.is_local:
-            self._hub_file = checkpoint.name, _WEIGHTS
 
-    def _find_weights(self, architecture: str, weights: str, revision: str | None) -> tuple[str, str]:
-        """Settle the weights of a known architecture and their activation. Returns their name and revision."""
-        self._quick_gelu = bool(open_clip.get_model_config(architecture).get("quick_gelu"))
-        self._tag = open_clip.get_pretrained_cfg(architecture, weights)
-        if self._tag:
-            if self._quick_gelu and not self._tag.get("quick_gelu"):
-                raise InputError(f"The weights {weights} were not trained with QuickGELU, so drop {_QUICK_GELU}.")
-            # open_clip would run OpenAI's weights with the wrong activation, and only warn.
-            self._quick_gelu = bool(self._tag.get("quick_gelu"))
-            name = f"open_clip:{architecture}/{weights}"
-            if not self._tag.get("hf_hub"):
-                return name, self._tag["url"]
-            repository, _, file = self._tag["hf_hub"].rpartition("/")
-            self._hub_file = repository, file or _WEIGHTS
-            return name, _commit(repository, revision)
-        self._path = user_path(weights)
-        if not self._path.is_file():
-            tags = open_clip.list_pretrained_tags_by_model(architecture)
-            raise unknown(f"tag or weights file for {architecture}:", weights, tags)
-        if not self._quick_gelu and architecture + _QUICK_GELU in open_clip.list_models():
-            advice = f"OpenAI's weights, and those tuned from them, need {architecture}{_QUICK_GELU}."
-            if "openai" in weights.lower():
-                raise InputError(f"{advice} If {weights} holds others, give it a path without that word.")
-            log.warning("A file does not say its activation, so GELU is used. %s", advice)
-        return f"open_clip:{architecture}/{self._path.resolve()}", weights_digest(self._path)
-
-    def _build(self) -> Any:
-        if self._hub_file:
-            self._path = Path(open_clip.pretrained.download_pretrained_from_hf(*self._hub_file, revision=self.revision))
-        elif self._tag:
-            self._path = Path(open_clip.download_pretrained(self._tag))
-        if self._architecture is None:
-            folder = self._path.parent if self._hub_file else self._path
-            network, self._transform = open_clip.create_model_from_pretrained(f"local-dir:{folder}")
-        else:
-            network, self._transform = open_clip.create_model_from_pretrained(
-                self._architecture,
-                str(self._path),
-                force_quick_gelu=self._quick_gelu,
-                **{f"image_{name}": self._tag.get(name) for name in ("mean", "std", "interpolation", "resize_mode")},
-            )
-        return network.to(self.dtype)
+class _Named(_OpenClip):
+    _tokenizer_source: str
 
     @cached_property
     def _tokenizer(self) -> Any:
         with loading(self.name):
             return open_clip.get_tokenizer(self._tokenizer_source)
+
+    def _create(self, architecture: str, path: Path, settings: Mapping[str, Any]) -> Any:
+        network, self._transform = open_clip.create_model_from_pretrained(
+            architecture,
+            str(path),
+            force_quick_gelu=bool(settings.get("quick_gelu")),
+            force_image_size=settings.get("size"),
+            **{f"image_{name}": settings.get(name) for name in IMAGE_SETTINGS},
+        )
+        return network.to(self.dtype)
+
+
+class _FromTag(_Named):
+    def __init__(self, architecture: str, tag: str, options: ModelOptions) -> None:
+        self._architecture = self._tokenizer_source = architecture
+        self._tag = open_clip.get_pretrained_cfg(architecture, tag)
+        if open_clip.get_model_config(architecture).get("quick_gelu") and not self._tag.get("quick_gelu"):
+            raise InputError(f"The weights {tag} were not trained with QuickGELU, so drop {QUICK_GELU}.")
+        self._repository, _, self._file = str(self._tag.get("hf_hub") or "").rpartition("/")
+        revision = _commit(self._repository, options.revision) if self._repository else self._tag["url"]
+        super().__init__(f"open_clip:{architecture}/{tag}", revision, options)
+        # open_clip would run OpenAI's weights with the wrong activation, and only warn.
+        self.preprocessing = {"quick_gelu": bool(self._tag.get("quick_gelu"))}
+
+    def _build(self) -> Any:
+        if self._repository:
+            path = download_pretrained_from_hf(self._repository, self._file or _WEIGHTS, revision=self.revision)
+        else:
+            path = open_clip.download_pretrained(self._tag)
+        return self._create(self._architecture, Path(path), self._tag)
+
+
+class _FromFile(_Named):
+    own_options = FOR_WEIGHTS_FILES
+
+    def __init__(self, architecture: str, tag: str, file: str, options: ModelOptions) -> None:
+        self._architecture = self._tokenizer_source = architecture
+        self._path = path = user_path(file)
+        if not path.is_file():
+            tags = open_clip.list_pretrained_tags_by_model(architecture)
+            raise unknown(f"tag or weights file for {architecture}:", file, tags)
+        super().__init__(f"open_clip:{architecture}/{path.resolve()}", weights_digest(path), options)
+        self.preprocessing = file_settings(architecture, tag, path, options.preprocess)
+        # open_clip reads big_vision's arrays itself.
+        self._file = None if path.suffix in (".npz", ".npy") else read_weights(path, options.weights_entry)
+        if self._file:
+            self.preprocessing |= self._file.choice
+
+    def _build(self) -> Any:
+        if self._file is None:
+            return self._create(self._architecture, self._path, self.preprocessing)
+        try:
+            with self._file.as_bare_file() as path:
+                network = self._create(self._architecture, path, self.preprocessing)
+        except (RuntimeError, AssertionError) as error:
+            if not (
+                found := re.search(r"(?:Missing key|Unexpected key|size mismatch|text pos_embed)[^,\n]*", str(error))
+            ):
+                raise
+            raise InputError(f"{self._path} does not hold the weights of {self._architecture} ({found[0]}).") from error
+        # open_clip stretches the position embeddings to the architecture's size without a word.
+        for name, own in network.state_dict().items():
+            is_stretched = name.startswith("visual.") and self._file.tensors.get(name, own).shape != own.shape
+            if is_stretched and "size" not in self.preprocessing:
+                raise InputError(
+                    f"{self._path} was trained on images of another size than {self._architecture} has. "
+                    "Give it with --preprocess size=N."
+                )
+        return network
+
+
+class _FromFolder(_Named):
+    def __init__(self, name: str, options: ModelOptions) -> None:
+        self._checkpoint = checkpoint = find_model(name, options.revision, config_files=(CONFIG,))
+        if checkpoint.base:
+            raise InputError(f"{name} is an adapter on a model of transformers. Give it without open_clip:.")
+        super().__init__(checkpoint.name, checkpoint.revision, options)
+        refuse_a_choice_of_weights(checkpoint, _USUAL_FILES)
+        self._tokenizer_source = f"{'local-dir' if checkpoint.is_local else 'hf-hub'}:{checkpoint.name}"
+
+    def _build(self) -> Any:
+        folder = Path(self.name)
+        if not self._checkpoint.is_local:
+            folder = Path(download_pretrained_from_hf(self.name, _WEIGHTS, revision=self.revision)).parent
+        network, self._transform = open_clip.create_model_from_pretrained(f"local-dir:{folder}")
+        return network.to(self.dtype)
 
 
 class LoadedOpenClip(_OpenClip):

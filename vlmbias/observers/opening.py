@@ -4,16 +4,19 @@ import pkgutil
 from typing import Any
 
 from vlmbias.errors import InputError, unknown
+from vlmbias.observers.adapters import find_model
 from vlmbias.observers.checkpoints import Checkpoint, find_checkpoint
+from vlmbias.observers.heads import NO_HEAD
 from vlmbias.observers.protocols import Observer
-from vlmbias.options import ModelOptions
+from vlmbias.options import FOR_ENCODERS, ModelOptions
 
 # Each is called with the name after its prefix and the options. They are imported on use, since some are extras.
 _BY_PREFIX = {
-    "open_clip": "vlmbias.observers.open_clip:OpenClipObserver",
+    "open_clip": "vlmbias.observers.open_clip:open_open_clip",
     "openai": "vlmbias.observers.endpoint:EndpointObserver",
     "python": "vlmbias.observers.custom:load_custom",
-    "timm": "vlmbias.observers.timm:TimmObserver",
+    "timm": "vlmbias.observers.timm:open_timm",
+    "torchvision": "vlmbias.observers.torchvision_file:TorchvisionFile",
     "vllm": "vlmbias.observers.vllm:VllmObserver",
 }
 _VLM = "vlmbias.observers.vlm.observer:VlmObserver"
@@ -33,9 +36,11 @@ def open_observer(model: Any, options: ModelOptions) -> Observer:
         raise InputError("A model is a name, a folder, a loaded (model, processor) pair or a vlmbias.Observer.")
 
     prefix, name = split_prefix(model)
+    if prefix in ("openai", "vllm"):
+        options.refuse(("base_model", *FOR_ENCODERS), model)
     if prefix:
         return pkgutil.resolve_name(_BY_PREFIX[prefix])(name, options)
-    checkpoint = find_checkpoint(model, options.revision)
+    checkpoint = find_model(model, options.revision, options.base_model)
     if checkpoint.config_file == "open_clip_config.json":
         return open_observer(f"open_clip:{model}", options)
     if "pretrained_cfg" in checkpoint.config and "architecture" in checkpoint.config:
@@ -80,7 +85,7 @@ def _transformers_kind(checkpoint: Checkpoint) -> str:
     if kind in auto.MODEL_MAPPING_NAMES or kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         raise InputError(
             f"{checkpoint.name} ({kind}) is text-only or has no head that names an image. "
-            "Give a vision-language model, a CLIP-like model or an ImageNet classifier."
+            f"Give a vision-language model, a CLIP-like model or a classifier. {NO_HEAD}"
         )
     raise InputError(
         f"{checkpoint.name} is of the kind {kind!r}, which this version of transformers does not know. "

@@ -45,7 +45,7 @@ class PooledObserver(Observer):
         # It is never loaded. It says what the model is and can do.
         self._single = open_observer(model, replace(options, workers=1, ray_address=None))
         self.name, self.takes_opening = self._single.name, self._single.takes_opening
-        self.is_pinned = self._single.is_pinned
+        self.is_pinned, self.head_labels = self._single.is_pinned, self._single.head_labels
         self.device, self.plain = options.device, options.plain
         self._session = contextlib.ExitStack()
         self._actors: list[Any] = []

@@ -79,6 +79,8 @@ class Observer:
     """Whether the start of the reply can be filled in."""
     is_pinned: bool = False
     """Whether `record` covers all that decides its answers. If not, stored trials are checked before reuse."""
+    head_labels: Sequence[str] | None = None
+    """The name of each output of `classify`. None stands for the 1,000 classes of ImageNet."""
 
     @property
     def record(self) -> ObserverRecord:
@@ -137,7 +139,7 @@ class Embedder(Protocol):
 
 class Classifier(Protocol):
     def classify(self, images: Sequence[Image]) -> np.ndarray:
-        """Logits of the 1,000 ImageNet classes, a row for each image."""
+        """Logits of the 1,000 ImageNet classes, or else of `head_labels`, a row for each image."""
 
 
 class SelfTester(Protocol):

@@ -1,54 +1,53 @@
-"""ImageNet classifiers through timm, and loaded ones of the same form, such as torchvision's."""
+"""Classifiers through timm, and loaded ones of the same form, such as torchvision's."""
 
 import difflib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import timm
 import torch
-from PIL.Image import Image
 
 from vlmbias.errors import InputError
+from vlmbias.files import user_path
 from vlmbias.observers import checkpoints
-from vlmbias.observers.encoder import EncoderObserver, as_array, processing_digest
-from vlmbias.observers.imagenet import check_head
+from vlmbias.observers.adapters import find_model
+from vlmbias.observers.classifier_base import TransformedClassifier
+from vlmbias.observers.encoder import processing_digest
+from vlmbias.observers.timm_file import TimmFile
 from vlmbias.options import ModelOptions
 
-
-class _TransformedClassifier(EncoderObserver):
-    _transform: Any
-
-    def classify(self, images: Sequence[Image]) -> np.ndarray:
-        with self._inference() as network:
-            return as_array(network(self._pixels(images, self._transform)))
+_USUAL_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
 
 
-class TimmObserver(_TransformedClassifier):
+def open_timm(name: str, options: ModelOptions) -> TransformedClassifier:
+    name = name.removeprefix("hf-hub:").removeprefix("local-dir:")
+    architecture, _, file = name.partition("/")
+    is_file = file and (timm.is_model(architecture) or file.endswith(checkpoints.WEIGHTS_SUFFIXES))
+    return (TimmFile if is_file and not user_path(name).exists() else TimmObserver)(name, options)
+
+
+class TimmObserver(TransformedClassifier):
     """`name` is a model of timm's registry, a Hub id or a folder."""
 
     backend = "timm"
 
     def __init__(self, name: str, options: ModelOptions) -> None:
-        name = name.removeprefix("hf-hub:").removeprefix("local-dir:")
         shown, place = None, name
-        if "/" not in name and not Path(name).is_dir():
+        if "/" not in name and not Path(name).exists():
             known = _registered(name)
             shown, place = f"timm:{name}", known.hf_hub_id or ""
             if not place.startswith("timm/"):  # its authors host the weights, with no config of timm's beside them
                 super().__init__(shown, known.url or f"{place}/{known.hf_hub_filename}", options)
-                check_head(shown, known.num_classes - (known.label_offset or 0))
+                self._read_head(known.num_classes - (known.label_offset or 0), known.label_names)
                 self._source = name
                 return
-        checkpoint = checkpoints.find_checkpoint(place, options.revision, ("config.json",))
+        checkpoint = find_model(place, options.revision, config_files=("config.json",))
         super().__init__(shown or checkpoint.name, checkpoint.revision, options)
         if "architecture" not in checkpoint.config:
             raise InputError(f"{name} is not a timm model. Give it without timm:.")
+        checkpoints.refuse_a_choice_of_weights(checkpoint, _USUAL_FILES)
         config = checkpoint.config.get("pretrained_cfg", {}) | checkpoint.config
-        names = config.get("label_names") or ()
-        count = config.get("num_classes", 0) - (config.get("label_offset") or 0)
-        check_head(self.name, count, list(map(str, names.values() if isinstance(names, dict) else names)))
+        self._read_head(config.get("num_classes", 0) - (config.get("label_offset") or 0), config.get("label_names"))
         self._source = (
             f"local-dir:{checkpoint.name}" if checkpoint.is_local else f"hf-hub:{checkpoint.name}@{checkpoint.revision}"
         )
@@ -59,7 +58,7 @@ class TimmObserver(_TransformedClassifier):
         return network.to(self.dtype)
 
 
-class LoadedClassifier(_TransformedClassifier):
+class LoadedClassifier(TransformedClassifier):
     """A module from pixels to logits. A timm model may come with no transform, since it knows its own."""
 
     backend = "torch"
@@ -73,10 +72,11 @@ class LoadedClassifier(_TransformedClassifier):
             raise InputError("Give a classifier as (model, transform), where the transform makes a tensor of an image.")
         layers = [layer for layer in network.modules() if isinstance(layer, torch.nn.Linear)]
         count = getattr(network, "num_classes", layers[-1].out_features if layers else None)
-        if count is not None:
-            check_head(self.name, count)
         self._transform = transform
         self.preprocessing = processing_digest(transform)
+        # A head that was replaced by hand leaves `num_classes` as it was, so given names are checked on the logits.
+        names = getattr(network, "pretrained_cfg", {}).get("label_names")
+        self._read_head(None if options.head_labels else count, names)
 
 
 def _own_transform(network: Any) -> Any:

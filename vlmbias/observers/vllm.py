@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 from PIL.Image import Image
-from transformers import AutoProcessor
 
 from vlmbias.errors import InputError
+from vlmbias.observers.adapters import MERGE, find_model
 from vlmbias.observers.chat import ChatFormat
-from vlmbias.observers.checkpoints import find_checkpoint, loading
 from vlmbias.observers.devices import choose_dtype
+from vlmbias.observers.processors import load_processor
 from vlmbias.observers.protocols import Comparison, Observer, Question, Scores, generated, pixel_digest
 from vlmbias.observers.spellings import Spellings, Tokens
 from vlmbias.observers.vllm_engine import (
@@ -53,8 +53,10 @@ class VllmObserver(Observer):
     def __init__(self, name: str, options: ModelOptions) -> None:
         if find_spec("vllm") is None:
             import_vllm()  # names the extra. Importing an installed vLLM is slow, and waits until `load`.
+        self.checkpoint = find_model(name, options.revision, config_files=("config.json",))
+        if self.checkpoint.base:
+            raise InputError(f"{name} is a LoRA adapter, which vllm: does not apply. Give it without vllm:, or {MERGE}")
         self.options = options
-        self.checkpoint = find_checkpoint(name, options.revision, ("config.json",))
         self.name = f"vllm:{self.checkpoint.name}"
         config = self.checkpoint.config
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -229,10 +231,7 @@ class VllmObserver(Observer):
 
     def _read_chat_format(self) -> ChatFormat:
         name = self.checkpoint.name
-        with loading(name):
-            processor = AutoProcessor.from_pretrained(
-                name, revision=self.checkpoint.hub_revision, trust_remote_code=self.options.trust_remote_code
-            )
+        processor = load_processor(self.checkpoint, self.options.trust_remote_code)
         if not (hasattr(processor, "image_processor") and getattr(processor, "chat_template", None)):
             raise InputError(f"vllm: takes a vision-language model with a chat template. Try {name} without vllm:.")
         return ChatFormat(processor, tiling=self.options.tiling)

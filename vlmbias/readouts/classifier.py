@@ -1,5 +1,6 @@
-"""The classifier readout: the mean probability of the ImageNet classes that make up each label."""
+"""The classifier readout: the mean probability of the classes of the model's head that make up each label."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,12 @@ from scipy.special import log_softmax, logsumexp
 
 from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.files import content_key
+from vlmbias.observers.heads import NAME_THE_HEAD
 from vlmbias.observers.imagenet import CLASSES
 from vlmbias.observers.protocols import Observer
 from vlmbias.options import ReadoutOptions
 from vlmbias.readouts.base import Answer, Ask, Readout
+from vlmbias.stimuli.listing import spelling_key
 from vlmbias.stimuli.sets import StimulusSet
 
 
@@ -22,25 +25,48 @@ class Classifier(Readout):
 
     def __init__(self, observer: Observer, stimuli: StimulusSet, options: ReadoutOptions) -> None:
         super().__init__(observer, stimuli, options)
-        self._classes = [sorted(set(stimuli.imagenet.get(label, ()))) for label in self.labels]
-        for label, classes in zip(self.labels, self._classes, strict=True):
-            if not classes or not 0 <= classes[0] <= classes[-1] < CLASSES:
-                raise InputError(
-                    f"{stimuli.name} gives no ImageNet classes (0 to {CLASSES - 1}) for the label {label!r}, so a "
-                    "classifier cannot name it. List them under [imagenet] in the set's card, or use a CLIP-like model."
-                )
+        names = observer.head_labels
+        self._outputs = len(names) if names else CLASSES
+        self._classes = _by_name(names, stimuli, observer.record.model) if names else _of_imagenet(stimuli)
 
     def settings(self) -> dict[str, Any]:
-        return {"imagenet": content_key(self._classes)[:12]}
+        return {"named_head" if self.observer.head_labels else "imagenet": content_key(self._classes)[:12]}
 
     def render(self, ask: Ask) -> str:
         return ""
 
     def read(self, images: Sequence[Image], asks: Sequence[Ask]) -> list[list[Answer | None]]:
         logits = np.asarray(self.observer.classify(images), dtype=float)
-        if logits.shape != (len(images), CLASSES):
-            raise VlmbiasError(f"The observer gave logits of shape {logits.shape}, not {(len(images), CLASSES)}.")
+        if logits.shape != (shape := (len(images), self._outputs)):
+            raise VlmbiasError(f"The observer gave logits of shape {logits.shape}, not {shape}. {NAME_THE_HEAD}")
         # The softmax's denominator is the same for every label, so it cancels when they are normalised.
         means = np.stack([logsumexp(logits[:, own], axis=1) - np.log(len(own)) for own in self._classes], axis=1)
         with np.errstate(invalid="ignore"):
             return [[self.answer_from(logp)] * len(asks) for logp in log_softmax(means, axis=1)]
+
+
+def _of_imagenet(stimuli: StimulusSet) -> list[list[int]]:
+    classes = [sorted(set(stimuli.imagenet.get(label, ()))) for label in stimuli.labels]
+    for label, own in zip(stimuli.labels, classes, strict=True):
+        if not own or not 0 <= own[0] <= own[-1] < CLASSES:
+            raise InputError(
+                f"{stimuli.name} gives no ImageNet classes (0 to {CLASSES - 1}) for the label {label!r}, so a "
+                "classifier cannot name it. List them under [imagenet] in the set's card, or use a CLIP-like model. "
+                "If the head is not ImageNet's, name its outputs with --head-labels."
+            )
+    return classes
+
+
+def _by_name(names: Sequence[str], stimuli: StimulusSet, model: str) -> list[list[int]]:
+    """A synonym is no match, since a card lists kinds of a label among them: a head's `tabby` is not all cats."""
+    places = defaultdict(list)
+    for index, name in enumerate(names):
+        places[spelling_key(name)].append(index)
+    if absent := [label for label in stimuli.labels if spelling_key(label) not in places]:
+        shown = ", ".join(map(repr, names[:5])) + (", …" if len(names) > 5 else "")
+        raise InputError(
+            f"{model} has a head of {len(names)} classes ({shown}). They are not those of ImageNet-1k in their usual "
+            f"order, and lack {len(absent)} of the labels of {stimuli.name}, such as {absent[0]!r}. If they only go by "
+            "other names, give each output its label, in the head's order, with --head-labels."
+        )
+    return [places[spelling_key(label)] for label in stimuli.labels]

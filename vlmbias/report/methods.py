@@ -32,7 +32,7 @@ _ORDERS = {
 }
 _ENSEMBLES = {"@imagenet": "the ensemble of OpenAI's ImageNet templates"}
 # Digests, which tell a reader nothing, and an endpoint's address, which is often private.
-_UNSAID = ("chat_template", "processor", "address", "imagenet", "answer_prefix")
+_UNSAID = ("chat_template", "processor", "address", "imagenet", "named_head", "head_labels", "answer_prefix")
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,8 @@ def _sample(rows: Sequence[Row], count: int) -> str:
 
 def _readout(condition: ConditionRecord) -> str:
     sentence = _READOUTS.get(condition.readout, f"Answers were taken with the {condition.readout} readout")
+    if "named_head" in condition.settings:
+        sentence = "The answer was the label with the highest probability among the classifier's outputs of that name"
     if lead_in := condition.settings.get("answer_prefix"):
         sentence += f" after the reply was opened with {_quoted(str(lead_in).strip())}" * bool(str(lead_in).strip())
     settings = _settings(condition.settings)

@@ -2,10 +2,10 @@
 
 import operator
 import statistics
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from vlmbias.credentials import hide_credentials
 from vlmbias.trials import LETTERED
@@ -13,6 +13,16 @@ from vlmbias.trials import LETTERED
 FORMAT_VERSION = 3
 """The newest that can be read. An older folder gets it along with its first new condition or trial."""
 
+ADAPTER_BASE = "adapter_base"
+"""The entry of an observer's `preprocessing` that holds the `model` and `revision` under its adapter."""
+
+# Version 0.1.0 gave OpenAI's preprocessing to every weights file of open_clip, and did not record it.
+_UNRECORDED = {
+    "mean": [0.48145466, 0.4578275, 0.40821073],
+    "std": [0.26862954, 0.26130258, 0.27577711],
+    "interpolation": "bicubic",
+    "resize_mode": "shortest",
+}
 _MOST_ROUNDING = 0.5  # in mean log-probability, with 16-bit or quantized weights on other hardware
 
 TRIAL_KEY = ["condition", "id", "order", "repeat"]
@@ -51,6 +61,14 @@ class ObserverRecord(BaseModel):
     def _without_credentials(cls, value: Any) -> Any:
         """On reading too, so that a folder that holds one still fits, and loses it when it is next written."""
         return hide_credentials(value)
+
+    @model_validator(mode="after")
+    def _with_what_went_unrecorded(self) -> Self:
+        """So that such a run resumes if that preprocessing was right, and is refused if it was not."""
+        is_file = self.backend == "open_clip" and (self.revision or "").startswith("sha256:")
+        if is_file and self.preprocessing.keys() == {"quick_gelu"}:
+            self.preprocessing.update(_UNRECORDED)
+        return self
 
 
 class ServedModel(BaseModel):

@@ -6,8 +6,10 @@ import torch
 import transformers
 
 from vlmbias.errors import InputError, import_extra, unknown
-from vlmbias.observers.checkpoints import Checkpoint, loading
-from vlmbias.options import ModelOptions
+from vlmbias.observers import processors
+from vlmbias.observers.checkpoints import Checkpoint
+from vlmbias.observers.pretrained import load_network
+from vlmbias.options import FOR_ENCODERS, ModelOptions
 
 _QUANTIZATIONS = ("4bit", "8bit")
 _DEVICE_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
@@ -16,6 +18,7 @@ _AUTO_CLASSES = ("AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoMod
 
 def check_options(checkpoint: Checkpoint, options: ModelOptions) -> None:
     """Refuse what would fail only once the weights load, or would be ignored."""
+    options.refuse(FOR_ENCODERS, checkpoint.name)
     if options.revision and checkpoint.is_local:
         raise InputError(f"--revision has no effect on {checkpoint.name}, which does not come from the Hub.")
     if options.quantize is not None:
@@ -33,10 +36,7 @@ def check_options(checkpoint: Checkpoint, options: ModelOptions) -> None:
 
 
 def load_processor(checkpoint: Checkpoint, options: ModelOptions) -> Any:
-    with loading(checkpoint.name):
-        processor = transformers.AutoProcessor.from_pretrained(
-            checkpoint.name, revision=checkpoint.hub_revision, trust_remote_code=options.trust_remote_code
-        )
+    processor = processors.load_processor(checkpoint, options.trust_remote_code)
     if not hasattr(processor, "tokenizer") or not hasattr(processor, "image_processor"):
         raise InputError(f"{checkpoint.name} has no transformers processor for images and text. Look for a -hf port.")
     return processor
@@ -53,18 +53,13 @@ def load_model(checkpoint: Checkpoint, options: ModelOptions, device: torch.devi
         arguments["quantization_config"] = transformers.BitsAndBytesConfig(load_in_8bit=True)
     offered = checkpoint.config["auto_map"] if _needs_own_code(checkpoint) else ()
     auto_class = next((name for name in _AUTO_CLASSES if name in offered), _AUTO_CLASSES[0])
-    with loading(checkpoint.name):
-        model, report = getattr(transformers, auto_class).from_pretrained(
-            checkpoint.name,
-            revision=checkpoint.hub_revision,
-            trust_remote_code=options.trust_remote_code,
-            dtype=getattr(torch, dtype),
-            output_loading_info=True,
-            **arguments,
-        )
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{checkpoint.name} lacks {len(missing)} weights ({missing[0]}), which would be left random.")
-    return model
+    return load_network(
+        getattr(transformers, auto_class),
+        checkpoint,
+        trust_remote_code=options.trust_remote_code,
+        dtype=getattr(torch, dtype),
+        **arguments,
+    )
 
 
 def _needs_own_code(checkpoint: Checkpoint) -> bool:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -109,10 +109,13 @@ class Network:
             return logits
 
         head = self.model.get_output_embeddings()
-        if not tokens or type(head) is not torch.nn.Linear or head.weight.is_meta or head.weight.element_size() != 2:
-            yield
-            return
-        with head.register_forward_hook(refine):
+        # An adapter wraps the head, and puts layers of its own beside it.
+        layers = [layer for layer in head.modules() if type(layer) is torch.nn.Linear] if head and tokens else []
+        with ExitStack() as hooks:
+            for layer in layers:
+                is_16_bit = not layer.weight.is_meta and layer.weight.element_size() == 2
+                if is_16_bit and layer.weight.shape == head.weight.shape:
+                    hooks.enter_context(layer.register_forward_hook(refine))
             yield
 
 

@@ -12,7 +12,7 @@ from PIL.Image import Image
 from vlmbias.errors import InputError, VlmbiasError, first_line, is_out_of_memory
 from vlmbias.files import content_key
 from vlmbias.observers.chat import ChatFormat
-from vlmbias.observers.checkpoints import Checkpoint, loaded_checkpoint
+from vlmbias.observers.checkpoints import Checkpoint
 from vlmbias.observers.devices import choose_device, choose_dtype
 from vlmbias.observers.encoder import processing_digest
 from vlmbias.observers.feature_cache import FeatureCache, FeaturesInMemory
@@ -21,7 +21,7 @@ from vlmbias.observers.spellings import Reads, Spellings, Tokens
 from vlmbias.observers.vlm.loading import check_options, load_model, load_processor
 from vlmbias.observers.vlm.network import Network, is_encoder_decoder
 from vlmbias.observers.vlm.paths import FastPath, PlainPath, reply_gaps, score_gaps
-from vlmbias.options import ModelOptions
+from vlmbias.options import FOR_ENCODERS, ModelOptions
 from vlmbias.runs.records import ObserverRecord
 
 log = logging.getLogger(__name__)
@@ -51,20 +51,22 @@ class VlmObserver(Observer):
         self.chat = ChatFormat(
             processor, tiling=options.tiling, is_encoder_decoder=is_encoder_decoder(checkpoint.config)
         )
-        self._preprocessing = self.chat.preprocessing | (processing_digest(processor.image_processor) if loaded else {})
+        unpinned = processing_digest(processor.image_processor) if loaded else checkpoint.base_record
+        self._preprocessing = self.chat.preprocessing | unpinned
         self._plain: PlainPath | None = None
         self._fast: FastPath | None = None
         self._checked: set[tuple[str, int]] = set()
 
     @classmethod
-    def from_loaded(cls, model: Any, processor: Any, options: ModelOptions) -> Self:
+    def from_loaded(cls, checkpoint: Checkpoint, model: Any, processor: Any, options: ModelOptions) -> Self:
         """A model that the user has loaded. It stays on its device and in its dtype."""
-        observer = cls(loaded_checkpoint(model), options, (model, processor))
+        options.refuse(("base_model", *FOR_ENCODERS), checkpoint.name)
+        observer = cls(checkpoint, options, (model, processor))
         if options.dtype not in ("auto", observer.dtype) or options.quantize or options.device_map or options.revision:
             raise InputError(
                 "A loaded model is used as it is, so dtype, quantize, device_map and revision cannot be set."
             )
-        if model.training:
+        if model.training or any(isinstance(m, torch.nn.Dropout) and m.training and m.p for m in model.modules()):
             raise InputError(
                 "The model is in training mode, where dropout makes its answers random. Call model.eval()."
             )

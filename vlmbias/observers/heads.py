@@ -1,0 +1,89 @@
+"""What the outputs of a classifier's head stand for: ImageNet-1k, or classes with names of their own."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from vlmbias.errors import InputError, first_line
+from vlmbias.files import content_key, user_path
+from vlmbias.observers.imagenet import CLASSES, is_imagenet
+from vlmbias.text_files import read_text
+
+log = logging.getLogger(__name__)
+
+NAME_THE_HEAD = "Name its outputs, in the order of training, with --head-labels cat,dog,… or --head-labels FILE."
+NO_HEAD = (
+    "An image encoder alone gives no answer. Train a head on it and save the whole classifier, or wrap it in a "
+    "vlmbias.Observer. If it is half of a CLIP-like model, give the whole of that."
+)
+
+
+@dataclass(frozen=True)
+class Head:
+    labels: tuple[str, ...] | None = None
+    """The name of each output. None is ImageNet-1k in its usual order."""
+    skipped: int = 0
+    """Outputs before the first class."""
+    record: dict[str, str] = field(default_factory=dict)
+    """For the run's record, where no revision pins the names."""
+
+
+def read_head(model: str, count: int | None, saved: Any, head_labels: Sequence[str]) -> Head:
+    """`count` is the number of outputs if it is known, `saved` the names that came with the model, if any."""
+    if count == 0:
+        raise InputError(f"{model} has no head that names an image. {NO_HEAD}")
+    given = given_labels(head_labels)
+    if given and count not in (None, len(given)):
+        raise InputError(f"--head-labels gives {len(given)} names, and {model} has a head of {count} classes.")
+    names = given or in_output_order(saved, model)
+    record = {"head_labels": content_key(given)[:12]} if given else {}
+    if not given and names and count in (None, len(names)) and _are_numbers(names):
+        names = []
+        if count == CLASSES:
+            log.warning("%s does not name its classes. They are taken for those of ImageNet-1k.", model)
+    # Names of another number are those of a head that has since been replaced.
+    if not names or count not in (None, len(names)):
+        if count not in (None, CLASSES):
+            raise InputError(f"{model} has a head of {count} classes, and does not name them. {NAME_THE_HEAD}")
+        return Head()
+    skipped = int(names[0] == "background")  # MobileNet and other ports from TensorFlow
+    return Head(None, skipped, record) if is_imagenet(names[skipped:]) else Head(tuple(names), 0, record)
+
+
+def given_labels(head_labels: Sequence[str]) -> list[str]:
+    """What `--head-labels` gives: names, or a file with one on each line, or JSON."""
+    names = [head_labels] if isinstance(head_labels, str | os.PathLike) else list(head_labels)
+    if len(names) != 1:
+        return [str(name).strip() for name in names]
+    text = str(names[0])
+    if not os.path.isfile(path := user_path(text)):  # noqa: PTH113 - a long list of names is no valid path
+        if "," not in text:
+            raise InputError(f"--head-labels takes names with commas between, or a file, and there is no file {text}.")
+        return [name.strip() for name in text.split(",")]
+    if path.suffix.lower() != ".json":
+        return [line.strip() for line in read_text(path).strip().splitlines()]
+    try:
+        return in_output_order(json.loads(read_text(path)), path)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not valid JSON: {first_line(error)}") from error
+
+
+def in_output_order(names: Any, source: object) -> list[str]:
+    """From a list of names, a table of index to name, or one of name to index."""
+    if not isinstance(names, Mapping):
+        return [str(name) for name in names] if isinstance(names, list | tuple) else []
+    is_by_name = all(isinstance(value, int) for value in names.values())
+    by_index = {str(value if is_by_name else key): str(key if is_by_name else value) for key, value in names.items()}
+    if by_index.keys() != set(map(str, range(len(names)))):
+        raise InputError(f"The classes of {source} are not numbered from 0 to {len(names) - 1}. {NAME_THE_HEAD}")
+    return [by_index[str(index)] for index in range(len(names))]
+
+
+def _are_numbers(names: Sequence[str]) -> bool:
+    """Whether each name only repeats its position. Bare digits are names, as for MNIST, unless there are 1,000."""
+    prefix = "(?:label_|class_)" + "?" * (len(names) == CLASSES)
+    return all(re.fullmatch(f"{prefix}0*{index}", name, re.IGNORECASE) for index, name in enumerate(names))

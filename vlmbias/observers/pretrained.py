@@ -1,0 +1,109 @@
+"""A checkpoint's network through transformers, with its adapter applied and no weight left random or unused."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vlmbias.errors import InputError, first_line, is_out_of_memory
+from vlmbias.observers.adapters import MERGE
+from vlmbias.observers.checkpoints import Checkpoint, loading
+
+
+def load_network(kind: Any, checkpoint: Checkpoint, **arguments: Any) -> Any:
+    """`kind` is an auto class, and `arguments` are for its `from_pretrained`."""
+    base = checkpoint.base or checkpoint
+    with loading(base.name), _without_adapter(checkpoint) as (place, revision):
+        network, report = kind.from_pretrained(place, revision=revision, output_loading_info=True, **arguments)
+    if unused := sorted(key for key in report["unexpected_keys"] if "lora_" in key):
+        raise InputError(
+            f"{base.name} holds LoRA weights among its own ({unused[0]}), which would be left out. "
+            "Save the adapter with peft's save_pretrained, or merge it first."
+        )
+    absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    replaced = _apply_adapter(network, checkpoint) if checkpoint.base else ()
+    if missing := sorted(k for k in absent if not k.startswith(replaced) and not k.endswith("num_batches_tracked")):
+        raise InputError(f"{base.name} lacks the weights {missing[0]}{_and_more(missing)}, which would be left random.")
+    return network
+
+
+def adapter_weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
+    from peft import load_peft_weights
+
+    with loading(checkpoint.name):
+        weights = load_peft_weights(checkpoint.name, device="cpu", revision=checkpoint.hub_revision)
+    # peft saves DoRA's vectors without the last part of their name, and only its own loader puts that back.
+    return {key + ".weight" * key.endswith("lora_magnitude_vector"): tensor for key, tensor in weights.items()}
+
+
+@contextlib.contextmanager
+def _without_adapter(checkpoint: Checkpoint) -> Iterator[tuple[str, str | None]]:
+    """Where the base's weights lie alone, and the revision.
+
+    Given an adapter beside them, transformers reports nothing on the base, and on the Hub it loads another.
+    """
+    base = checkpoint.base or checkpoint
+    if not checkpoint.is_beside_base:
+        yield base.name, base.hub_revision
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        for file in base.fetch().iterdir():
+            if not file.name.startswith("adapter_"):
+                Path(folder, file.name).symlink_to(file)
+        yield folder, None
+
+
+def _apply_adapter(network: Any, checkpoint: Checkpoint) -> tuple[str, ...]:
+    """Put peft's layers in, unmerged: merging rounds small updates away in 16 bits or fewer.
+
+    Returns the prefixes of the modules that the adapter replaces whole.
+    """
+    from peft import PeftConfig
+    from peft.utils import ModulesToSaveWrapper
+
+    assert checkpoint.base is not None
+    start = f"The adapter {checkpoint.name} does not fit {checkpoint.base.name}"
+    advice = f"If that is not its base, give --base-model. If it is, use the library versions that saved it: {MERGE}"
+    try:
+        # Unlike PeftModel's, this loader knows the names that older versions of transformers gave to modules.
+        report = network.load_adapter(
+            peft_config=PeftConfig.from_pretrained(checkpoint.name, revision=checkpoint.hub_revision),
+            adapter_state_dict=adapter_weights(checkpoint),
+        )
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        cause = "a weight has another size" if "ignore_mismatched_sizes" in str(error) else first_line(error)
+        raise InputError(f"{start} ({cause[:200]}). {advice}") from error
+    for keys, fault in ((report.unexpected_keys, "has no place"), (report.missing_keys, "is not in the adapter")):
+        if keys:
+            raise InputError(f"{start}: {min(keys)}{_and_more(keys)} {fault}. {advice}")
+    if checkpoint.is_beside_base and _holds_its_update(network):
+        raise InputError(
+            f"The weights in {checkpoint.name} have its adapter merged in already, so it would count twice. "
+            "Move the adapter_* files to another folder."
+        )
+    network.eval()
+    return tuple(f"{name}." for name, module in network.named_modules() if isinstance(module, ModulesToSaveWrapper))
+
+
+@torch.no_grad()
+def _holds_its_update(network: Any) -> bool:
+    """Whether the base's weights contain the update: regressed on it, they then have a slope of 1, and otherwise 0."""
+    from peft.tuners.lora import Linear
+
+    product = squares = variance = 0.0
+    for layer in network.modules():
+        if type(layer) is Linear and type(layer.base_layer) is torch.nn.Linear and not layer.weight.is_meta:
+            update, weight = layer.get_delta_weight(layer.active_adapters[0]).float(), layer.weight.float()
+            product += float((weight * update).sum())
+            squares += float(update.square().sum())
+            variance += float(weight.square().mean() * update.square().sum())
+    return product > squares / 2 and product > 5 * variance**0.5
+
+
+def _and_more(keys: Any) -> str:
+    return f" (and {len(keys) - 1} more)" if len(keys) > 1 else ""
