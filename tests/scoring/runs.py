@@ -4,14 +4,14 @@ from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.records import ConditionRecord, ObserverRecord, RunRecord, StimuliRecord
 
 
-def save_run(path, *blocks, digest=lambda id: id, name="mine", skip=0):
+def save_run(path, *blocks, digest=lambda id: id, name="mine", skip=0, set_digest="0"):
     """`digest` gives each id's content, and the last `skip` trials are planned but not saved."""
     first, folder = blocks[0], RunFolder(path)
     described = [column for column in first.trials if column.startswith(("cue:", "source:", "column:"))]
     stimuli = first.trials.drop_duplicates("id")[["id", "image", *described]]
     record = RunRecord(
         observer=ObserverRecord(model=first.model, backend="test"),
-        stimuli=StimuliRecord(name=name, digest="0", cues=first.cues, labels=first.labels, count=len(stimuli)),
+        stimuli=StimuliRecord(name=name, digest=set_digest, cues=first.cues, labels=first.labels, count=len(stimuli)),
     )
     folder.open(record, stimuli.assign(digest=stimuli["id"].map(digest)))
     for block in blocks:

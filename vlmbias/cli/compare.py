@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 _MATRIX_COLUMNS = 8
 
 
-def compare(*sources: str, reparse: bool = False, calibrate: bool = False, json: bool = False) -> None:
+def compare(
+    *sources: str, reparse: bool = False, calibrate: bool = False, pair_by_name: bool = False, json: bool = False
+) -> None:
     """Test whether observers differ, on the stimuli that they share.
 
     Parameters
@@ -38,12 +40,14 @@ def compare(*sources: str, reparse: bool = False, calibrate: bool = False, json:
         Derive each generated answer's label again, instead of using the stored one.
     calibrate
         Remove each model's standing preference for some labels.
+    pair_by_name
+        Pair files that have one name, even if the sources saw different images, such as photos and their edges.
     json
         Print one JSON object.
     """
     from vlmbias import scoring
 
-    found = scoring.compare(*sources, reparse=reparse, calibrate=calibrate)
+    found = scoring.compare(*sources, reparse=reparse, calibrate=calibrate, pair_by_name=pair_by_name)
     if json:
         print_json(found.to_json())
         return

@@ -1,7 +1,7 @@
 """Telling which rows saw the same stimuli, when a run knows them by content and a log only by name."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +9,8 @@ import pandas as pd
 
 from vlmbias.report.rows import Chapter, Row
 from vlmbias.runs.folder import RunFolder
-from vlmbias.scoring.known_sets import set_of_log, set_of_run
+from vlmbias.runs.image_sets import ImageSet, logged_set
+from vlmbias.scoring.known_sets import image_set, set_of_log, set_of_run
 from vlmbias.stimuli import known_card, known_names
 from vlmbias.trials import CUE, SOURCE, Block
 
@@ -24,8 +25,10 @@ def group_by_stimuli(rows: Sequence[Row]) -> list[Chapter]:
             (home or _chapter_of_run(row, chapters)).rows.append(row)
     logs = [(row, set_of_log(row.block)) for row in rows if row.run is None]
     # A partial log can only be placed within a fuller one, so those come first.
-    for row, claimed in sorted(logs, key=lambda log: (log[1] is None, -log[0].block.trials["id"].nunique())):
-        _place_log(row, claimed, chapters)
+    logs.sort(key=lambda log: (log[1] is None, -log[0].block.trials["id"].nunique(), logged_set(log[0].block) is None))
+    said = {row: image_set(row.block) for row in rows}
+    for row, claimed in logs:
+        _place_log(row, claimed, chapters, said)
     places = {row: place for place, row in enumerate(rows)}
     for chapter in chapters:
         chapter.rows.sort(key=places.__getitem__)
@@ -65,9 +68,11 @@ def _chapter_of_run(row: Row, chapters: list[Chapter]) -> Chapter:
     return chapter
 
 
-def _place_log(row: Row, claimed: str | None, chapters: list[Chapter]) -> None:
-    block = row.block
+def _place_log(row: Row, claimed: str | None, chapters: list[Chapter], said: Mapping[Row, ImageSet | None]) -> None:
+    block, images = row.block, said[row]
     fitting = [c for c in chapters if len(c.cues) == len(block.cues) == 1 or set(c.cues) == set(block.cues)]
+    if images:
+        fitting = [c for c in fitting if not any(images.differs_from(said[other]) for other in c.rows)]
     if claimed:
         homes = [chapter for chapter in fitting if chapter.known == claimed][:1]
     else:
@@ -79,7 +84,7 @@ def _place_log(row: Row, claimed: str | None, chapters: list[Chapter]) -> None:
         if not claimed and note not in homes[0].notes:
             homes[0].notes.append(note)
         return
-    name = claimed or f"stimuli of {Path(block.source).name}"
+    name = claimed or f"stimuli of {images if images and images.kind == 'experiment' else Path(block.source).name}"
     chapters.append(Chapter(name, block.cues, _stimuli(block), known=claimed, rows=[row]))
     if homes:
         chapters[-1].notes.append(f"The names in {block.source} fit several of the sets, so it stands on its own.")

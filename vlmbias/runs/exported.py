@@ -8,7 +8,8 @@ from dataclasses import replace
 import pandas as pd
 
 from vlmbias.errors import InputError
-from vlmbias.runs.logged import stored_labels
+from vlmbias.runs.image_sets import IMAGE_SET
+from vlmbias.runs.logged import NO_ANSWER, stored_labels, word_key
 from vlmbias.runs.sheets import Sheet, header_key
 from vlmbias.stimuli.cards import known_card, known_names
 from vlmbias.trials import COLUMN, CUE, LOGP, SOURCE, Block
@@ -20,6 +21,7 @@ _ANSWER = ("response", "pred_label", "pred_conf")
 _OPTIONAL = ("mentions", "subject")
 # What figures depend on and trials don't show. The labels can be many, so only a condition's first row has them.
 MODEL, READOUT, MISSING, LABELS = "run:model", "run:readout", "run:missing", "run:labels"
+STIMULI = IMAGE_SET.removeprefix(COLUMN)
 
 
 def fits(columns: set[str]) -> bool:
@@ -30,13 +32,15 @@ def table(blocks: Sequence[Block]) -> pd.DataFrame:
     """Every trial of these blocks, with all that is needed to score them again."""
     tables, notes = [], []
     for block in blocks:
+        image_set = block.trials.get(IMAGE_SET)
+        block = replace(block, trials=block.trials.drop(columns=IMAGE_SET, errors="ignore"))
         mistakable = [name for name in block.trials.columns if _is_mistakable(name, block.cues)]
         rows = replace(block, trials=block.trials.drop(columns=mistakable)).table()
         rows = pd.concat([rows, block.trials[mistakable]], axis=1)
         if "mentions" in block.trials:
             rows["mentions"] = rows["mentions"].map(lambda names: _json(list(names)), na_action="ignore")
         labels = [_json(block.labels) if place == 0 else None for place in range(len(rows))]
-        note = {MODEL: block.model, READOUT: block.readout, MISSING: block.missing, LABELS: labels}
+        note = {MODEL: block.model, READOUT: block.readout, MISSING: block.missing, STIMULI: image_set, LABELS: labels}
         tables.append(rows)
         notes.append(pd.DataFrame(note, index=rows.index))
     return pd.concat([pd.concat(tables, ignore_index=True), pd.concat(notes, ignore_index=True)], axis=1)
@@ -53,20 +57,22 @@ def _json(names: Sequence[str]) -> str:
     return json.dumps(names, ensure_ascii=False)
 
 
-def read(sheet: Sheet) -> list[Block]:
-    """A block for each condition."""
+def read(sheet: Sheet, *, reparse: bool = False) -> list[Block]:
+    """A block for each condition. `reparse` says that option letters are about to be read again."""
     columns = sheet.cells.columns.tolist()
     after, before = sheet.name("perturbation"), sheet.name("response")
     cues = columns[columns.index(after) + 1 : columns.index(before)] if after and before else []
     if not cues or any(sheet.name(name) in cues for name in (*_LEADING, *_ANSWER)):
         raise InputError(f"{sheet.path} must have its cue columns between perturbation and response, as `export` does.")
     parts = sheet.cells.groupby([sheet.text(MODEL), sheet.filled("condition")], sort=False)
-    return [_block(Sheet(sheet.path, cells), cues) for _, cells in parts]
+    return [_block(sheet.rows(cells.index), cues, reparse) for _, cells in parts]
 
 
-def _block(sheet: Sheet, cue_columns: list[str]) -> Block:
+def _block(sheet: Sheet, cue_columns: list[str], reparse: bool) -> Block:
     source, cues = str(sheet.path), tuple(name.removeprefix(CUE) for name in cue_columns)
     labels, readout = _labels(sheet, cue_columns), _first(sheet, READOUT)
+    if reparse and readout == "text" and not sheet.text(LABELS).any():
+        raise InputError(f"{source} has lost its {LABELS}, which say what each letter stood for. Export the run again.")
     columns = {"id": sheet.filled("id"), "image": sheet.text("image")}
     columns |= {name: _counts(sheet, name) for name in ("order", "repeat")}
     for cue, name in zip(cues, cue_columns, strict=True):
@@ -74,8 +80,8 @@ def _block(sheet: Sheet, cue_columns: list[str]) -> Block:
         columns[CUE + cue] = sheet.text(name)
     responses = sheet.cells[sheet.name("response")]
     columns["response"] = responses if readout in ("text", "caption") else responses.mask(responses == "")
-    columns["pred_label"] = stored_labels(sheet.text("pred_label"), labels, source)
-    columns["pred_conf"] = sheet.numbers("pred_conf")
+    columns["pred_label"] = stored_labels(sheet, "pred_label", labels)
+    columns["pred_conf"] = sheet.probabilities("pred_conf")
     used = {*cue_columns, *map(sheet.name, (*_LEADING, *_ANSWER, MODEL, READOUT, MISSING, LABELS))}
     ours = {SOURCE + cue: f"{cue}_source" for cue in cues} | {LOGP + label: f"logp_{label}" for label in labels}
     scored = any(sheet.text(name).any() for name in sheet.cells if header_key(name).startswith(("logp_", LOGP)))
@@ -94,6 +100,8 @@ def _block(sheet: Sheet, cue_columns: list[str]) -> Block:
         elif sheet.text(name).any():
             columns[column] = sheet.text(name)
     columns |= {COLUMN + name.removeprefix(COLUMN): sheet.text(name) for name in sheet.cells if name not in used}
+    if not sheet.text(STIMULI).any():
+        columns.pop(IMAGE_SET, None)
     trials = pd.DataFrame(columns)
     key = ["id", "order", "repeat"]
     sheet.require(~trials.duplicated(key), "id", "is there twice with the same condition, order and repeat")
@@ -140,7 +148,8 @@ def _labels(sheet: Sheet, cue_columns: list[str]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(names))
     if scored := [name[len("logp_") :] for name in sheet.cells if name.casefold().startswith(("logp_", LOGP))]:
         return tuple(scored)
-    seen = {cell for name in (*cue_columns, "pred_label") for cell in sheet.text(name)} - {""}
+    seen = {cell for name in cue_columns for cell in sheet.text(name)} - {""}
+    seen |= {cell for cell in sheet.text("pred_label").unique() if word_key(cell) not in NO_ANSWER}
     logger.warning("%s has lost its %s, so chance and the options' order are inferred.", sheet.path, LABELS)
     known = (known_card(name).labels for name in known_names())
     return next((labels for labels in known if seen <= set(labels)), tuple(sorted(seen)))

@@ -1,18 +1,23 @@
 """What other tools' logs have in common: a stimulus is known by its file's name, and an answer is a word."""
 
+import difflib
 import logging
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
 
 import pandas as pd
 
-from vlmbias.stimuli.file_names import split_name
+from vlmbias.runs.sheets import Sheet
+from vlmbias.stimuli.cards import STANDARD, known_card
+from vlmbias.stimuli.file_names import Part, read_names
 from vlmbias.stimuli.listing import spelling_key
 from vlmbias.trials import CUE, SOURCE
 
 logger = logging.getLogger(__name__)
 
-NO_ANSWER = ("", "none", "na", "nan", "n/a", "null")
+NO_ANSWER = ("", "none", "na", "nan", "n/a", "#n/a", "<na>", "null")
+_ALIKE = 0.8
 
 
 def stem(name: str) -> str:
@@ -20,26 +25,66 @@ def stem(name: str) -> str:
     return re.sub(r"\.(png|jpe?g|webp|tiff?|bmp|gif)$", "", re.split(r"[/\\]", name)[-1], flags=re.IGNORECASE)
 
 
-def named_cues(stems: pd.Series, cues: Sequence[str], labels: Sequence[str]) -> pd.DataFrame:
-    """The label and source columns that names such as `cat1-dog2` give. They are missing for any other name."""
-    spelled = {spelling_key(label): label for label in labels}
+def word_key(word: str) -> str:
+    """What stays the same when a label is also typed in full-width letters, quoted, or followed by a full stop."""
+    return spelling_key(unicodedata.normalize("NFKC", word)).strip(".\"'“”‘’ ")
+
+
+def cue_columns(parts: pd.Series, cues: Sequence[str], labels: Sequence[str]) -> pd.DataFrame:
+    """The label and source columns that each name's `Part`s give. They are missing where those don't fit."""
+    spelled = {word_key(label): label for label in labels}
     columns = [prefix + cue for cue in cues for prefix in (CUE, SOURCE)]
-    rows = {}
-    for name in stems.unique():
-        parts = [(spelled.get(spelling_key(label)), source) for label, source in split_name(name, spelled)]
-        fits = len(parts) == len(cues) and all(label for label, _ in parts)
-        rows[name] = [value for part in parts for value in part] if fits else [None] * len(columns)
-    return pd.DataFrame([rows[name] for name in stems], index=stems.index, columns=columns)
+
+    def row(named: tuple[Part, ...]) -> list[str | None]:
+        cells = [cell for label, source in named for cell in (spelled.get(word_key(label)), source)]
+        return cells if len(cells) == len(columns) and all(cells) else [None] * len(columns)
+
+    rows = {named: row(named) for named in set(parts)}
+    return pd.DataFrame([rows[named] for named in parts], index=parts.index, columns=columns)
 
 
-def stored_labels(cells: pd.Series, labels: Sequence[str], source: str) -> pd.Series:
-    """The labels in a log's column of answers. Anything else is an invalid trial, and a strange word is pointed out."""
-    spelled = {spelling_key(label): label for label in labels}
-    found = {cell: cell if cell in labels else spelled.get(spelling_key(cell)) for cell in cells.unique()}
-    if strange := [cell for cell, label in found.items() if label is None and cell.casefold() not in NO_ANSWER]:
-        count = cells.isin(strange).sum()
-        logger.warning("%s: %d answers, such as %r, are no label and count as invalid.", source, count, strange[0][:40])
+def conflict_names(stems: pd.Series, labels: Sequence[str], where: object) -> pd.DataFrame:
+    """The fields of `FileName` for names that should each hold two of these labels."""
+    names = read_names(stems.tolist(), where=where, labels=labels, answers=(), cue_count=2).names
+    return pd.DataFrame(map(vars, names), index=stems.index)
+
+
+def stored_labels(sheet: Sheet, column: str, labels: Sequence[str]) -> pd.Series:
+    """The labels in a column of answers. Any other word is an invalid trial, unless it may stand for a label."""
+    cells, spelled = sheet.text(column), {word_key(label): label for label in labels}
+    found = {cell: cell if cell in labels else spelled.get(word_key(cell)) for cell in cells.unique()}
+    strange = [cell for cell, label in found.items() if label is None and word_key(cell) not in NO_ANSWER]
+    for cell in strange:
+        refuse_lookalike(sheet, column, cell, labels)
+    # Class numbers or option letters would all pass for invalid trials.
+    is_code = cells.isin([cell for cell in strange if re.fullmatch(r"[a-z]|n?\d+(?:[.,]0)?", word_key(cell))])
+    if is_code.sum() > cells.map(found).notna().sum():
+        sheet.require(~is_code, column, "is a number or letter, not a label's name. Write the names")
+    if strange:
+        message = "%s: %d answers, such as %r, are no label and count as invalid."
+        logger.warning(message, sheet.path, cells.isin(strange).sum(), strange[0][:40])
     return cells.map(found)
+
+
+def refuse_lookalike(sheet: Sheet, column: str, word: str, labels: Collection[str]) -> None:
+    """Stop at a word that may mean a label. Counted as another answer, it would take hits from that class alone."""
+    key, keys = word_key(word), {word_key(label): label for label in labels}
+    synonyms = known_card(STANDARD).synonyms
+    phrase = " ".join(["", *re.findall(r"[^\W_]+", key), ""])
+    meant = [label for label in keys if any(f" {name} " in phrase for name in (label, *synonyms.get(label, ())))]
+    # class10 and class11 look alike, and are not.
+    numbered_alike = [label for label in keys if re.findall(r"\d+", label) == re.findall(r"\d+", key)]
+    meant += difflib.get_close_matches(key, numbered_alike, n=1, cutoff=_ALIKE)
+    if meant:
+        problem = f"is not a label, and may mean {keys[meant[0]]!r}. Write that label, or `na` for an invalid trial"
+        sheet.require(sheet.text(column) != word, column, problem)
+
+
+def refuse_namesakes(sheet: Sheet, column: str, keys: Sequence[pd.Series]) -> None:
+    """Stop at two images from different folders that have the same `keys`, and would be averaged as one."""
+    folders = sheet.text(column).str.replace("\\", "/").str.rpartition("/")[0].str.casefold()
+    is_alone = folders == folders.groupby(list(keys)).transform("first")
+    sheet.require(is_alone, column, "has the name of an earlier image in another folder. Give each folder its own log")
 
 
 def numbered(trials: pd.DataFrame) -> pd.DataFrame:

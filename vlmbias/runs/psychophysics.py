@@ -8,24 +8,28 @@ import numpy as np
 import pandas as pd
 
 from vlmbias.errors import InputError
-from vlmbias.runs.logged import NO_ANSWER, named_cues, numbered, stem, stored_labels
+from vlmbias.runs import people
+from vlmbias.runs.image_sets import IMAGE_SET, experiment_name, set_of_experiment, set_of_file
+from vlmbias.runs.logged import (
+    NO_ANSWER,
+    conflict_names,
+    cue_columns,
+    numbered,
+    refuse_lookalike,
+    refuse_namesakes,
+    stem,
+    stored_labels,
+    word_key,
+)
 from vlmbias.runs.sheets import Sheet
 from vlmbias.stimuli.cards import STANDARD, known_card
-from vlmbias.stimuli.file_names import split_name
-from vlmbias.stimuli.listing import spelling_key
-from vlmbias.trials import COLUMN, CUE, Block
+from vlmbias.stimuli.file_names import read_names
+from vlmbias.trials import CUE, Block
 
 HUMAN = "human"
-STIMULUS_SET = COLUMN + "stimulus_set"
 
-# trial_experiment_subject_condition_category_number_, in front of the stimulus's own name
-_PREFIX = re.compile(r"^\d+_(?P<experiment>[^_]+)_[^_]+_[^_]+_[^_]+_\d+_")
-# Each experiment's code, with its name here. The last two show different images under the same file names.
-_INSTRUCTIONS = {"s5n": "neutral", "scg": "shape-instruction", "stg": "texture-instruction"}
-_SETS = {"edg": "edges", "sif": "silhouettes"}
-# A model's log has bare image names, and only its file's name tells those two apart.
-_FILE_PREFIXES = {"edge": "edg", "silhouette": "sif"}
 _PERTURBATION = re.compile(r"[a-z-]+(@\d)?:[\d.e-]+")
+_NO_LEVEL = re.compile(r"nan?|n/a|none|null|0(?:[.,]0+)?", re.IGNORECASE)
 
 
 def fits(columns: set[str]) -> bool:
@@ -34,79 +38,131 @@ def fits(columns: set[str]) -> bool:
 
 def read(sheets: Sequence[Sheet], source: str) -> list[Block]:
     """A block for each model, and one for all the people, in each experiment and condition."""
-    rows = pd.concat([_rows(sheet) for sheet in sheets], ignore_index=True)
-    # Only people have reaction times.
-    people = rows["subject"].str.match("(?i)subject") | rows.groupby("subject")["timed"].transform("any")
-    rows["observer"] = rows["subject"].mask(people, HUMAN)
+    rows = pd.concat([_rows(sheet).assign(sheet=place) for place, sheet in enumerate(sheets)], ignore_index=True)
+    rows["is_person"] = rows["subject"].isin(people.people_among(rows, source))
+    rows["observer"] = rows["subject"].mask(rows["is_person"], HUMAN)
+    _refuse_copies(rows[rows["is_person"]], sheets)
+    several_observers = rows.groupby(["observer", "is_person"]).ngroups > 1
     blocks = []
-    for (observer, experiment), part in rows.groupby(["observer", "experiment"]):
-        name = (_INSTRUCTIONS | _SETS).get(experiment, experiment)
+    for (observer, is_person, experiment), part in rows.groupby(["observer", "is_person", "experiment"]):
         # Two files of one model may hold any two conditions, so only people's files are pooled.
-        files = part["file"] if observer != HUMAN and part["file"].nunique() > 1 else pd.Series("", part.index)
+        files = part["file"] if not is_person and part["file"].nunique() > 1 else pd.Series("", part.index)
         for (file, level), trials in part.groupby([files, "level"]):
-            shows_level = part["level"].nunique() > 1 or _PERTURBATION.fullmatch(level)
-            parts = [observer * (rows["observer"].nunique() > 1), name, file, level if shows_level else ""]
-            blocks.append(_block(trials, source, observer, "+".join(filter(None, parts)) or "default"))
+            condition = "+".join(filter(None, [observer if several_observers else "", experiment, file, level]))
+            blocks.append(_block(trials, sheets, source, condition or "default"))
     return blocks
 
 
 def _rows(sheet: Sheet) -> pd.DataFrame:
-    names = sheet.filled("imagename").map(stem)
-    experiment = _FILE_PREFIXES.get(re.split("[_-]", sheet.path.stem)[0], "")
-    rows = pd.DataFrame(
-        {
-            "subject": sheet.filled("subj"),
-            "timed": sheet.text("rt").str.contains(r"[1-9]"),
-            "experiment": names.str.extract(_PREFIX)["experiment"].fillna(experiment),
-            "file": sheet.path.stem,
-            "level": sheet.text("condition").replace({"NaN": "", "nan": "", "0": ""}),
-            "image": names.str.replace(_PREFIX, "", regex=True),
-            "category": sheet.filled("category"),
-            "response": sheet.text("object_response"),
-        }
+    """A file's trials, with what its names say."""
+    categories = sheet.filled("category")
+    sheet.require(~categories.str.casefold().isin(NO_ANSWER), "category", "is missing, so the trial can't be scored")
+    rows = people.evidence(sheet).assign(
+        subject=sheet.filled("subj"),
+        line=sheet.cells.index,
+        session=sheet.text("session"),
+        trial=sheet.text("trial"),
+        file=sheet.path.stem,
+        category=categories,
+        response=sheet.text("object_response"),
     )
-    named = {image: split_name(image) for image in rows["image"].unique()}
-    pairs = zip(rows["image"], rows["category"], strict=True)
-    agree = [len(named[i]) == 2 and spelling_key(named[i][0][0]) == spelling_key(category) for i, category in pairs]
-    # In names such as `airplane-0001-sketch-0`, the second part is no class.
-    classes = {*known_card(STANDARD).labels, *map(spelling_key, {*rows["category"], *rows["response"]})}
-    has_second_cue = any(len(parts) == 2 and spelling_key(parts[1][0]) in classes for parts in named.values())
-    rows["conflict"] = agree if has_second_cue else False
-    if rows["conflict"].mean() > 0.5:
-        sheet.require(rows["conflict"], "imagename", "does not name its category and a second label, as cat1-dog2 does")
+    # A file may hold several experiments, of which only some are on conflicts.
+    codes = _names(sheet, rows, cue_count=1)["experiment"]
+    names = pd.concat([_names(sheet, part) for _, part in rows.groupby(codes)]).loc[rows.index]
+    rows = rows.assign(image=names["own"], parts=names["parts"], code=names["subject"])
+    rows["level"] = _levels(sheet.text("condition"), names["condition"])
+    rows["images"], rows["experiment"] = "", ""
+    for (code, subject), part in rows.groupby([codes, "subject"]):
+        if code:
+            rows.loc[part.index, ["images", "experiment"]] = str(set_of_experiment(code)), experiment_name(code)
+        elif not any(part["parts"]) and (named := set_of_file(sheet.path, subject)):
+            rows.loc[part.index, ["images", "experiment"]] = str(named), named.name
+    keys = [rows[name] for name in ("subject", "session", "experiment", "level", "category", "image")]
+    refuse_namesakes(sheet, "imagename", keys)
     return rows
 
 
-def _block(rows: pd.DataFrame, source: str, observer: str, condition: str) -> Block:
-    card = known_card(STANDARD)
-    if rows["conflict"].nunique() > 1:
+def _names(sheet: Sheet, rows: pd.DataFrame, cue_count: int | None = None) -> pd.DataFrame:
+    """The fields of `FileName` for these rows of the sheet."""
+    stems = sheet.filled("imagename")[rows.index].map(stem).tolist()
+    answers = set(rows["response"])
+    count, names = read_names(stems, rows["category"].tolist(), where=sheet.path, answers=answers, cue_count=cue_count)
+    if count > 2:
+        raise InputError(f"The image names in {sheet.path} hold {count} cues, and this layout has room for two.")
+    if count == 2:
+        agree = [bool(name.parts) and word_key(name.parts[0].label) == word_key(name.category) for name in names]
+        problem = "does not name its category and a second label, as cat1-dog2 does"
+        sheet.require(pd.Series(agree, index=rows.index), "imagename", problem)
+    return pd.DataFrame(map(vars, names), index=rows.index)
+
+
+def _levels(column: pd.Series, prefixed: pd.Series) -> pd.Series:
+    """Each trial's condition. A spreadsheet respells `0.10` and `1-3-10` in the column, but not in the prefix."""
+    count = column.nunique()
+    say_the_same = 1 < count == prefixed.nunique() == len(set(zip(column, prefixed, strict=True)))
+    levels = prefixed if say_the_same and not any(map(_PERTURBATION.fullmatch, column.unique())) else column
+    # Among several levels only a plain 0 goes without saying.
+    unsaid = [level for level in levels.unique() if _NO_LEVEL.fullmatch(level) and (count == 1 or level[:2] != "0.")]
+    return levels.mask(levels.isin(unsaid), "")
+
+
+def _refuse_copies(rows: pd.DataFrame, sheets: Sequence[Sheet]) -> None:
+    """A copy of a person's file would count that person twice, and two people under one name would count as one."""
+    key = ["subject", "session", "experiment", "level", "category", "image"]
+    first_sheet = rows.groupby(key)["sheet"].transform("first")
+    again = rows[(rows["sheet"] != first_sheet) | (rows.duplicated([*key, "trial"]) & (rows["trial"] != ""))]
+    if len(again):
+        row, first = again.iloc[0], sheets[first_sheet[again.index[0]]].path.name
+        problem = (
+            f"is a trial that {row['subject']} already has in {first}. Remove the copy, or give these trials a subj or "
+            "session of their own"
+        )
+        raise sheets[row["sheet"]].fault(row["line"], "imagename", problem)
+
+
+def _block(rows: pd.DataFrame, sheets: Sequence[Sheet], source: str, condition: str) -> Block:
+    card, first = known_card(STANDARD), rows.iloc[0]
+    if rows["parts"].map(len).nunique() > 1:
         raise InputError(f"{source} mixes trials on conflict stimuli with others. Put each kind in its own folder.")
-    conflict = rows["conflict"].all()
-    shown = set(rows["category"])
-    if conflict:
-        shown |= {label for image in rows["image"].unique() for label, _ in split_name(image)}
-    labels = card.labels
-    if not {spelling_key(label) for label in shown} <= set(card.labels):
-        answered = {answer for answer in rows["response"] if answer.casefold() not in NO_ANSWER}
-        labels = tuple(sorted({spelling_key(label): label for label in sorted(answered) + sorted(shown)}.values()))
-    cues = card.cues if conflict else card.cues[:1]
-    category = stored_labels(rows["category"], labels, source)
-    truth = named_cues(rows["image"], cues, labels) if conflict else pd.DataFrame({CUE + cues[0]: category})
+    own = [sheets[place].rows(pd.Index(part["line"])) for place, part in rows.groupby("sheet")]
+    labels, cues = _labels(rows, own), card.cues if first["parts"] else card.cues[:1]
+    category, answers = (
+        pd.concat([stored_labels(sheet, column, labels) for sheet in own]).set_axis(rows.index)
+        for column in ("category", "object_response")
+    )
+    truth = cue_columns(rows["parts"], cues, labels) if first["parts"] else pd.DataFrame({CUE + cues[0]: category})
     shares_names = (category.groupby(rows["image"]).nunique() > 1).any()
     trials = truth.assign(
         id=category + "/" + rows["image"] if shares_names else rows["image"],
         image=rows["image"],
         response=rows["response"],
-        pred_label=stored_labels(rows["response"], labels, source),
+        pred_label=answers,
         pred_conf=np.nan,
     )
-    if observer == HUMAN:
+    if first["is_person"]:
         trials["subject"] = rows["subject"]
-    if name := _SETS.get(rows["experiment"].iloc[0]):
-        trials[STIMULUS_SET] = name
-    model = rows["subject"].iloc[0] if rows["subject"].nunique() == 1 else observer
-    perturbation = level if _PERTURBATION.fullmatch(level := rows["level"].iloc[0]) else None
+    if first["images"]:
+        trials[IMAGE_SET] = first["images"]
+    model = first["subject"] if rows["subject"].nunique() == 1 else HUMAN
+    perturbation = first["level"] if _PERTURBATION.fullmatch(first["level"]) else None
     return Block(source, model, None, condition, None, cues, labels, numbered(trials), perturbation)
+
+
+def _labels(rows: pd.DataFrame, sheets: Sequence[Sheet]) -> tuple[str, ...]:
+    """The standard labels if they cover all that was shown, and otherwise those that were shown or answered."""
+    standard = known_card(STANDARD).labels
+    shown = {*rows["category"], *(part.label for parts in set(rows["parts"]) for part in parts)}
+    if set(map(word_key, shown)) <= set(standard):
+        return standard
+    answered = {answer for answer in set(rows["response"]) if word_key(answer) not in NO_ANSWER}
+    shown_keys, answered_keys = set(map(word_key, shown)), set(map(word_key, answered))
+    never_answered = [label for label in sorted(shown) if word_key(label) not in answered_keys]
+    # A class that is shown under one spelling and answered under another would never be hit.
+    for sheet in sheets:
+        for answer in sorted(answered):
+            if word_key(answer) not in shown_keys:
+                refuse_lookalike(sheet, "object_response", answer, never_answered)
+    return tuple(sorted({word_key(label): label for label in sorted(answered) + sorted(shown)}.values()))
 
 
 def table(block: Block) -> pd.DataFrame:
@@ -114,8 +170,13 @@ def table(block: Block) -> pd.DataFrame:
     card, trials = known_card(STANDARD), block.trials
     if len(block.cues) > 1:
         columns = [CUE + cue for cue in card.cues]
-        named = named_cues(trials["image"], card.cues, block.labels)[columns]
-        if set(block.cues) != set(card.cues) or named.to_numpy().tolist() != trials[columns].to_numpy().tolist():
+        named = cue_columns(
+            conflict_names(trials["image"], block.labels, block.source)["parts"], card.cues, block.labels
+        )
+        if (
+            set(block.cues) != set(card.cues)
+            or named[columns].to_numpy().tolist() != trials[columns].to_numpy().tolist()
+        ):
             raise InputError(
                 f"The model-vs-human layout takes a stimulus's {' and '.join(card.cues)} from a file name such as "
                 f"cat1-dog2.png, which doesn't fit {block.source}. Use the default layout."

@@ -4,19 +4,21 @@ import csv
 import io
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from vlmbias.errors import InputError
+from vlmbias.runs import numerals
 from vlmbias.text_files import read_text
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 20
 _LONGEST_CELL = 1 << 26
-_BLANK_NUMBERS = ("", "na", "n/a", "nan", "none", "null")
+_ONE = 1.01  # with room for 16-bit rounding
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
 
@@ -32,6 +34,11 @@ class Sheet:
 
     path: Path
     cells: pd.DataFrame
+    whole: "Sheet | None" = field(default=None, repr=False)
+    """The sheet that these are some rows of."""
+
+    def rows(self, lines: pd.Index) -> "Sheet":
+        return Sheet(self.path, self.cells.loc[lines], self.whole or self)
 
     def name(self, column: str) -> str | None:
         """The column's name as the file spells it."""
@@ -54,14 +61,26 @@ class Sheet:
         return values
 
     def numbers(self, column: str) -> pd.Series:
-        """The column as numbers, with a decimal point or comma. A blank is NaN."""
-        values = []
-        for line, cell in self.text(column).items():
-            try:
-                values.append(np.nan if cell.casefold() in _BLANK_NUMBERS else float(cell.replace(",", ".")))
-            except ValueError:
-                raise self.fault(line, column, "is not a number") from None
-        return pd.Series(values, index=self.cells.index, dtype=float)
+        """The column as numbers, under the file's decimal mark. A blank is NaN."""
+        found = numerals.values(
+            numerals.numerals(self.text(column)),
+            lambda: (self.whole or self).decimal_marks,
+            lambda good, problem: self.require(good, column, problem),
+        )
+        return found.reindex(self.cells.index)
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        """The marks that the file's columns of numbers show to be decimal ones."""
+        columns = (numerals.numerals(self.text(name).drop_duplicates()) for name in self.cells.columns)
+        possible = (numerals.decimal_marks(cells) for cells in columns)
+        return {mark for marks in possible if len(marks) == 1 for mark in marks}
+
+    def probabilities(self, column: str) -> pd.Series:
+        """A column of numbers from 0 to 1. A spreadsheet in another language can turn 0.745 into 745."""
+        values = self.numbers(column)
+        self.require(values.isna() | values.between(0, _ONE), column, "is not a probability from 0 to 1")
+        return values
 
     def require(self, good: pd.Series, column: str, problem: str) -> None:
         if not good.all():

@@ -12,10 +12,12 @@ from vlmbias.runs import exported, psychophysics, study_logs
 from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.humans import GROUPS, fetch_humans
 from vlmbias.runs.sheets import Sheet, header_key, read_sheet
+from vlmbias.stimuli.images import is_clutter
 from vlmbias.trials import Block
 
 logger = logging.getLogger(__name__)
 
+_DEEPEST, _HINTS = 4, 5
 _NOT_TEXT = (b"PK\x03\x04", b"PAR1", b"\x89PNG", b"\xff\xd8\xff", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"%PDF")
 
 
@@ -51,10 +53,10 @@ def _locate(spec: str) -> tuple[Path, str | None]:
 def _read_files(path: Path, reparse: bool) -> list[Block]:
     blocks, pooled = [], []
     for file in _logs_in(path) if path.is_dir() else [path]:
-        sheet = _read_log(file)
+        sheet = _read_log(file, path)
         columns = {header_key(name) for name in sheet.cells.columns}
         if exported.fits(columns):
-            blocks += exported.read(sheet)
+            blocks += exported.read(sheet, reparse=reparse)
         elif psychophysics.fits(columns):
             pooled.append(sheet)
         else:
@@ -66,13 +68,22 @@ def _logs_in(folder: Path) -> Sequence[Path]:
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
     if files := [path for path in entries if path.suffix.lower() in (".csv", ".tsv") and path.is_file()]:
         return files
-    inner = next(
-        (found.parent for glob in ("*/run.json", "*/*/run.json", "*/*.csv") for found in folder.glob(glob)), ""
-    )
-    raise InputError(f"{folder} has no run.json and no CSV logs.{inner and f' Did you mean {inner}?'}")
+    raise InputError(f"{folder} has no run.json and no CSV logs.{_folders_below(folder)}")
 
 
-def _read_log(file: Path) -> Sheet:
+def _folders_below(folder: Path) -> str:
+    """A hint at the nearest folders that hold a run or logs."""
+    for depth in range(1, _DEEPEST + 1):
+        files = (file for name in ("run.json", "*.[cCtT][sS][vV]") for file in folder.glob("*/" * depth + name))
+        visible = (file for file in files if not any(map(is_clutter, file.relative_to(folder).parts)))
+        if found := sorted({str(file.parent) for file in visible}):
+            more = f", or one of {len(found) - _HINTS} more" if len(found) > _HINTS else ""
+            return f" Did you mean {' or '.join(found[:_HINTS])}{more}?"
+    return ""
+
+
+def _read_log(file: Path, named: Path) -> Sheet:
+    """`named` is what the user gave: the file or its folder."""
     if file.name == "run.json":
         raise InputError(f"{file} is part of a run. Give its folder, {file.parent}.")
     if file.is_file():  # a pipe can be read only once
@@ -83,6 +94,6 @@ def _read_log(file: Path) -> Sheet:
     if sheet is None:
         raise InputError(
             f"{file} is not a log of trials. It needs the columns image and pred_label; or subj, object_response, "
-            "category and imagename; or those of `vlmbias export`."
+            f"category and imagename; or those of `vlmbias export`.{_folders_below(named) if named.is_dir() else ''}"
         )
     return sheet

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from vlmbias.errors import InputError
-from vlmbias.runs.logged import named_cues, numbered, stem, stored_labels
-from vlmbias.runs.sheets import Sheet
+from vlmbias.runs.image_sets import IMAGE_SET, set_of_experiment
+from vlmbias.runs.logged import conflict_names, cue_columns, numbered, refuse_namesakes, stem, stored_labels
+from vlmbias.runs.sheets import Sheet, header_key
 from vlmbias.stimuli.cards import STANDARD, known_card
 from vlmbias.trials import LOGP, Block
 
@@ -21,6 +22,8 @@ _READOUTS = {"vqa": "text", "top-tokens": "letter"}
 _NO_CLASS = "X"
 # The 16-bit probabilities often tie. This keeps the order that the log gives them, which the published figures use.
 _TIE_BREAK = 1e-12
+# The columns in which two answers to one question may differ.
+_OF_A_TRIAL = re.compile(r"image|time.*|response|pred_.*|top_.*|repeat|rep|seed|sample|trial|run|session")
 
 
 def fits(columns: set[str]) -> bool:
@@ -30,8 +33,8 @@ def fits(columns: set[str]) -> bool:
 def read(sheet: Sheet, *, reparse: bool = False) -> Block:
     """The log's trials with their stored labels. `reparse` reads the judge's verdicts more freely."""
     card, source = known_card(STANDARD), str(sheet.path)
-    images = sheet.filled("image").map(stem)
-    cues = named_cues(images, card.cues, card.labels)
+    names = conflict_names(sheet.filled("image").map(stem), card.labels, source)
+    images, cues = names["own"], cue_columns(names["parts"], card.cues, card.labels)
     sheet.require(cues.notna().all(axis=1), "image", f"is not the name of a {STANDARD} stimulus, such as cat1-dog2")
     task = _task(sheet, card.labels)
     if task == "top-tokens":
@@ -40,15 +43,19 @@ def read(sheet: Sheet, *, reparse: bool = False) -> Block:
         answers = pd.DataFrame(
             {
                 "response": sheet.text("response") if "response" in sheet else None,
-                "pred_label": stored_labels(sheet.text("pred_label"), card.labels, source),
-                "pred_conf": sheet.numbers("pred_conf"),
+                "pred_label": _labels(sheet, card.labels, is_replaced=reparse and task == "vqa"),
+                "pred_conf": sheet.probabilities("pred_conf"),
             }
         )
     else:
         raise InputError(f"{source} has no pred_label column. If its responses answer the options, add --reparse.")
     if "pred_llm_judge" in sheet:
         answers["mentions"] = [_mentions(cell, card.labels, reparse) for cell in sheet.text("pred_llm_judge")]
+    sheet.require(names["experiment"] == names["experiment"].iloc[0], "image", "is from another experiment")
+    if code := names["experiment"].iloc[0]:
+        cues[IMAGE_SET] = str(set_of_experiment(code))
     if twice := int(images.duplicated().sum()):
+        _refuse_other_conditions(sheet, images)
         logger.warning("%s: %d rows name an image again. They count as its repeats, and are averaged.", source, twice)
     return Block(
         source=source,
@@ -60,6 +67,23 @@ def read(sheet: Sheet, *, reparse: bool = False) -> Block:
         labels=card.labels,
         trials=numbered(pd.concat([pd.DataFrame({"id": images, "image": images}), cues, answers], axis=1)),
     )
+
+
+def _labels(sheet: Sheet, labels: Sequence[str], *, is_replaced: bool) -> pd.Series:
+    """Labels that are about to be parsed again need not be readable."""
+    stored = sheet.text("pred_label")
+    return stored.where(stored.isin(labels)) if is_replaced else stored_labels(sheet, "pred_label", labels)
+
+
+def _refuse_other_conditions(sheet: Sheet, images: pd.Series) -> None:
+    """An image that comes again beside another model or prompt is no repeat."""
+    refuse_namesakes(sheet, "image", [images])
+    most = images.value_counts().max()
+    for column in sheet.cells.columns:
+        cells = sheet.text(column)
+        if not _OF_A_TRIAL.fullmatch(header_key(column)) and cells.nunique() <= most:
+            problem = "differs from an earlier row's for the same image. Give each its own log"
+            sheet.require(cells == cells.groupby(images).transform("first"), column, problem)
 
 
 def _task(sheet: Sheet, labels: Sequence[str]) -> str:

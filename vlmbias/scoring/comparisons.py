@@ -70,8 +70,13 @@ class Comparisons(Sequence[Comparison]):
         return len(self.pairs)
 
 
-def compare(*sources: Sources, reparse: bool = False, calibrate: bool = False) -> Comparisons:
-    """Compare every pair of sources and conditions on the stimuli that they share, with Holm's correction."""
+def compare(
+    *sources: Sources, reparse: bool = False, calibrate: bool = False, pair_by_name: bool = False
+) -> Comparisons:
+    """Compare every pair of sources and conditions on the stimuli that they share, with Holm's correction.
+
+    `pair_by_name` takes files with one name and the same labels for one stimulus, even if they are different images.
+    """
     blocks = load_sources(sources, reparse=reparse)
     if len(blocks) < 2:
         raise InputError("compare needs two sources, or a run with two conditions.")
@@ -81,7 +86,7 @@ def compare(*sources: Sources, reparse: bool = False, calibrate: bool = False) -
     pairs, refusals = [], []
     for i, j in places:
         try:
-            shared = match(shown[i], shown[j])
+            shared = match(shown[i], shown[j], pair_by_name=pair_by_name)
             pair = compare_pair(shared.first, shared.second, (names[i], names[j]), resamples=resamples_for(len(places)))
         except InputError as refusal:
             refusals.append(refusal)

@@ -8,8 +8,11 @@ from vlmbias.errors import InputError, unknown
 from vlmbias.files import user_path, write_whole
 from vlmbias.public_names import public_names
 from vlmbias.runs import exported, psychophysics
+from vlmbias.runs.image_sets import IMAGE_SET
 from vlmbias.runs.sheets import csv_text
+from vlmbias.scoring.known_sets import image_set
 from vlmbias.scoring.sources import Source, load_sources
+from vlmbias.trials import Block
 
 Layout = Literal["vlmbias", "model-vs-human"]
 
@@ -31,7 +34,13 @@ def export(source: Source, *, layout: Layout = "vlmbias", reparse: bool = False,
     elif len({(block.source, block.cues) for block in blocks}) > 1:
         raise InputError(f"export takes one run or log at a time, such as '{first.source}#{first.condition}'.")
     else:
-        text = csv_text(exported.table(blocks))
+        text = csv_text(exported.table([_with_image_set(block) for block in blocks]))
     if out is not None:
         write_whole(user_path(out), text)
     return text
+
+
+def _with_image_set(block: Block) -> Block:
+    """An export knows its images only by name, so it says which set they were."""
+    images = image_set(block)
+    return replace(block, trials=block.trials.assign(**{IMAGE_SET: str(images)})) if images else block

@@ -10,10 +10,14 @@ from vlmbias.analysis import Caveat
 from vlmbias.analysis.notes import ORDER_WORDS
 from vlmbias.errors import InputError
 from vlmbias.runs.folder import RunFolder
-from vlmbias.runs.psychophysics import STIMULUS_SET
+from vlmbias.runs.image_sets import ImageSet
+from vlmbias.scoring.known_sets import image_set
 from vlmbias.stimuli.cards import known_names
+from vlmbias.stimuli.file_names import read_names
 from vlmbias.stimuli.listing import spelling_key
 from vlmbias.trials import CUE, SOURCE, Block
+
+_ASK = "If files with one name are versions of one stimulus, add --pair-by-name."
 
 
 @dataclass(frozen=True)
@@ -35,26 +39,36 @@ class Shown:
 
     @cached_property
     def stimuli(self) -> pd.DataFrame:
-        """A row for each stimulus: `id`, `image`, the cues' labels, and `digest` if the source is a run folder."""
+        """A row for each stimulus: `id`, `image`, the cues' labels, and `digest` if a run has measured the images."""
         rows = self.block.trials.drop_duplicates("id")
         table = rows[["id", "image"]].astype(object)
         for cue in self.block.cues:
             table[CUE + cue] = rows[CUE + cue].map(spelling_key).astype(object)
-        if self._run.exists:
+        if self._is_measured:
             table["digest"] = table["id"].map(self._run.stimuli().set_index("id")["digest"])
-        return table
+        # A log has lost model-vs-human's prefix, which a run on that benchmark's files still has.
+        names = read_names(table["image"].tolist(), where=self.name, labels=self.block.labels, cue_count=1).names
+        return table.assign(image=[name.own for name in names])
 
     @cached_property
-    def known_set(self) -> str | None:
-        if self._run.exists:
+    def images(self) -> ImageSet | None:
+        found = image_set(self.block)
+        if found and found.kind == "digest" and self._is_measured:
             name = self._run.record.stimuli.name
-        else:
-            name = next(iter(self.block.trials.get(STIMULUS_SET, ())), "")
-        return name if name in known_names() else None
+            return ImageSet("known", name) if name in known_names() else found
+        return found
+
+    @cached_property
+    def _is_measured(self) -> bool:
+        """A folder that `rescore` made of a log knows no more of the images than the log did."""
+        return self._run.exists and self._run.record.observer.backend != "log"
 
 
-def match(first: Block | Shown, second: Block | Shown) -> Match:
-    """Pair the stimuli by content where both sources are runs, and otherwise by name. Their labels must agree."""
+def match(first: Block | Shown, second: Block | Shown, *, pair_by_name: bool = False) -> Match:
+    """Pair the stimuli by content where both sources are runs, and otherwise by name. Their labels must agree.
+
+    Sources that say they saw different images are refused, unless `pair_by_name` asks for their names to be paired.
+    """
     ours, theirs = (each if isinstance(each, Shown) else Shown(each) for each in (first, second))
     cues, both = ours.block.cues, f"{ours.name} and {theirs.name}"
     if len(cues) == len(theirs.block.cues) == 1:  # a lone cue is the same whatever it is called
@@ -64,28 +78,24 @@ def match(first: Block | Shown, second: Block | Shown) -> Match:
     else:
         raise InputError(f"{both} have different cues: {', '.join(cues)} against {', '.join(theirs.block.cues)}.")
     left, right = ours.stimuli, theirs.stimuli.rename(columns=renamed)
-    by_content = "digest" in left and "digest" in right
-    if not by_content and ours.known_set and theirs.known_set not in (None, ours.known_set):
-        raise InputError(f"{both} saw different images: {ours.known_set} and {theirs.known_set}.")
+    by_content = "digest" in left and "digest" in right and not pair_by_name
+    differ = not by_content and ours.images is not None and ours.images.differs_from(theirs.images)
     keys = [["id", "digest"], ["digest"]] if by_content else [["id"], ["image"]]
     pairs = _pairs(left, right, [[*key, *(CUE + cue for cue in cues)] for key in keys])
     kept = {id: id for id in pairs.values()}
     spare = {image for id, image in _rows(right, ["id", "image"]) if id not in pairs}
     namesakes = sum(id not in kept and image in spare for id, image in _rows(left, ["id", "image"]))
     doubt = f" {namesakes} with a name in common differ in content or labels, or can't be told apart." * bool(namesakes)
+    if differ and not (pairs and pair_by_name):
+        hint = f" {_ASK}" if pairs else ""
+        raise InputError(f"{both} saw different images: {ours.images} and {theirs.images}.{hint}")
     if not pairs:
-        raise InputError(f"{both} have no stimulus in common.{doubt}")
+        raise InputError(f"{both} have no stimulus in common.{doubt}{f' {_ASK}' if by_content and namesakes else ''}")
 
-    warnings = []
+    warnings = [] if by_content else _doubts_about_images(ours, theirs, differ)
     if len(pairs) < max(len(left), len(right)):
         message = f"They saw {len(left)} and {len(right)} stimuli, and are compared on the {len(pairs)} in common."
         warnings.append(Caveat(code="different_stimuli", message=message + doubt))
-    if not by_content and len(cues) == 1 and (ours.known_set is None) != (theirs.known_set is None):
-        message = (
-            f"One saw {ours.known_set or theirs.known_set}, and the other does not say what it saw. They are paired "
-            "by file name, and different sets use the same names."
-        )
-        warnings.append(Caveat(code="unknown_stimuli", message=message))
     if set(map(spelling_key, ours.block.labels)) != set(map(spelling_key, theirs.block.labels)):
         message = "They chose from different lists of labels, so their tasks were not equally hard."
         warnings.append(Caveat(code="different_labels", message=message))
@@ -98,6 +108,20 @@ def match(first: Block | Shown, second: Block | Shown) -> Match:
         warnings.append(Caveat(code="different_orders", message=message))
     aligned = replace(theirs.block, cues=cues, trials=theirs.block.trials.rename(columns=renamed))
     return Match(_under_ids(ours.block, kept), _under_ids(aligned, pairs), warnings)
+
+
+def _doubts_about_images(ours: Shown, theirs: Shown, differ: bool) -> list[Caveat]:
+    """What to say where stimuli are paired by name, and the sources don't show that they are the same images."""
+    if differ:
+        message = f"They saw {ours.images} and {theirs.images}, and are paired by file name, as asked."
+        return [Caveat(code="different_images", message=message)]
+    said = [side.images for side in (ours, theirs) if side.images]
+    # Names such as cat1-dog2 speak for themselves, unless one side has an experiment of its own.
+    names_suffice = len(ours.block.cues) > 1 and all(images.kind != "experiment" for images in said)
+    if names_suffice or (ours.images == theirs.images and (said or ours.block.source == theirs.block.source)):
+        return []
+    message = "Nothing shows that they saw the same images. They are paired by file name, which sets can share."
+    return [Caveat(code="unknown_stimuli", message=message)]
 
 
 def _pairs(left: pd.DataFrame, right: pd.DataFrame, keys: list[list[str]]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """What `measure` and `score` return."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, overload
 
@@ -10,6 +10,7 @@ import pandas as pd
 from vlmbias.analysis import Result, calibrated, summarise
 from vlmbias.analysis.ranking import ranked
 from vlmbias.analysis.summary import groups
+from vlmbias.runs.image_sets import logged_set
 from vlmbias.trials import Block
 
 
@@ -35,7 +36,8 @@ class Results(Sequence[Result]):
         results = [result for block, wanted in asked for result in summarise(block, calibrate=wanted, by=by)]
         counted = tuple(calibrated(block) if wanted else block for block, wanted in asked)
         if baseline is not None:
-            results = ranked(results, [part for block in counted for _, part in groups(block, by)], baseline)
+            parts = [part for block in _unpaired(counted, baseline) for _, part in groups(block, by)]
+            results = ranked(results, parts, baseline)
         return cls(tuple(results), counted)
 
     @cached_property
@@ -65,3 +67,14 @@ class Results(Sequence[Result]):
     def __repr__(self) -> str:
         rows = (f"  {r.source}#{r.condition}: n={r.n}, accuracy={r.accuracy}, bias={r.bias},\n" for r in self.results)
         return f"Results([\n{''.join(rows)}])"
+
+
+def _unpaired(blocks: Sequence[Block], baseline: str) -> list[Block]:
+    """The blocks, under ids of their own where a folder's logs saw other images than its baseline did."""
+    bases = {block.source: logged_set(block) for block in blocks if block.condition == baseline}
+    return [
+        replace(block, trials=block.trials.assign(id=f"{logged_set(block)}/" + block.trials["id"]))
+        if (base := bases.get(block.source)) and base.differs_from(logged_set(block))
+        else block
+        for block in blocks
+    ]

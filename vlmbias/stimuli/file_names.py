@@ -12,7 +12,9 @@ from vlmbias.stimuli.cards import STANDARD, known_card
 from vlmbias.stimuli.listing import spelling_key, tidy
 
 # model-vs-human puts trial_experiment_subject_condition_category_number_ in front of a stimulus's own name.
-_PREFIX = re.compile(r"\d+_(?P<experiment>[^_]+)_[^_]+_(?P<condition>[^_]+)_(?P<category>.+?)_\d+_(?P<own>.+)")
+_PREFIX = re.compile(
+    r"\d+_(?P<experiment>[^_]+)_(?P<subject>[^_]+)_(?P<condition>[^_]+)_(?P<category>.+?)_\d+_(?P<own>.+)"
+)
 _SERIAL_NUMBER = re.compile(r"\d+[-_](?=[^\W\d_])")
 _VARIANT_NUMBERS = re.compile(r"(?:[-_]+\d+(?:\.\d+)?)*")
 # Above this share, names that hold two labels are no accident among names that hold one.
@@ -39,6 +41,8 @@ class FileName:
     """The image's class, from its log, prefix or folder. It is the label where the names hold one cue."""
     experiment: str = ""
     """The prefix's code for the experiment, such as `ske`."""
+    subject: str = ""
+    """The prefix's code for the observer, such as `s01` or `dnn`."""
     condition: str = ""
     """The prefix's condition, such as `c30`."""
     parts: tuple[Part, ...] = ()
@@ -127,7 +131,9 @@ def _without_prefixes(stems: Sequence[str], classes: Sequence[str], sure: set[st
         category = name.category if is_log or _key(name.category) in known else ""
         if prefix:
             names.append(
-                FileName(prefix["own"], category or prefix["category"], *prefix.group("experiment", "condition"))
+                FileName(
+                    prefix["own"], category or prefix["category"], *prefix.group("experiment", "subject", "condition")
+                )
             )
         else:
             names.append(replace(name, category=category))

@@ -1,0 +1,80 @@
+"""Which observers of a psychophysics log are people, who are pooled, and which are models, which never are."""
+
+import logging
+import re
+
+import pandas as pd
+
+from vlmbias.errors import InputError
+from vlmbias.runs.sheets import Sheet
+
+logger = logging.getLogger(__name__)
+
+IS_HUMAN = "is_human"
+"""The column in which a log may say so itself."""
+
+_YES, _NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0")
+_PERSON = re.compile(r"(?:subject|subj|sub|participant|human|person)[-_ ]?\d+", re.IGNORECASE)
+_MAYBE_PERSON = re.compile(r"(?:s|p|pp|vp)[-_ ]?\d+|(?:subject|participant)[-_ ].+", re.IGNORECASE)
+_MODEL = re.compile(r"net(?:\d|\b|_)|\bvit|vgg|clip|dino|llava|gpt|gemini|qwen|model|[cd]nn|[lv]lm", re.IGNORECASE)
+_PERSONAL_CODE, _MODELS_CODE = re.compile(r"s\d+"), "dnn"
+_FASTEST_PERSON = 0.1  # seconds
+_ASK = f"Add a column {IS_HUMAN} with yes or no."
+
+
+def evidence(sheet: Sheet) -> pd.DataFrame:
+    """What each row says beside its subject's name: `stated`, and its `time`, whose decimal mark hardly matters."""
+    stated = sheet.text(IS_HUMAN).str.casefold()
+    sheet.require(stated.isin(["", *_YES, *_NO]), IS_HUMAN, "is neither yes nor no")
+    times = pd.to_numeric(sheet.text("rt").str.replace(",", "."), errors="coerce")
+    return pd.DataFrame({"stated": stated.isin(_YES).astype(float).mask(stated == ""), "time": times.where(times > 0)})
+
+
+def people_among(rows: pd.DataFrame, source: str) -> set[str]:
+    """The subjects who are people. `rows` has `subject`, the `code` for it in the images' names, and `evidence`.
+
+    Reaction times alone prove nothing, since a model's log may hold its running times. An observer that nothing
+    shows to be a person stays by itself, where its figures are right either way.
+    """
+    observers = {str(name): trials for name, trials in rows.groupby("subject")}
+    users = rows.groupby("code")["subject"].nunique()
+    personal_codes = {str(code) for code in users.index if _PERSONAL_CODE.fullmatch(str(code))}
+    are_timed = any(_PERSON.fullmatch(name) and trials["time"].notna().any() for name, trials in observers.items())
+    people, unsure = set(), []
+    for name, trials in observers.items():
+        codes, time = set(trials["code"]), trials["time"].median()
+        is_timed, is_coded_as_model = time >= _FASTEST_PERSON, _MODELS_CODE in codes
+        if (stated := trials["stated"].dropna()).nunique() > 1:
+            raise InputError(f"{source}: {IS_HUMAN} says both yes and no for {name}.")
+        if len(stated):
+            is_person = bool(stated.iloc[0])
+        elif _PERSON.fullmatch(name):
+            doubts = {
+                # The published images have this code too, so people who were all shown those are not in doubt.
+                f"its images have the models' code {_MODELS_CODE}": is_coded_as_model
+                and (bool(personal_codes) or not is_timed),
+                f"it answers in under {_FASTEST_PERSON} s": time < _FASTEST_PERSON,
+                "it lacks the reaction times that the people have": are_timed and pd.isna(time),
+            }
+            is_person = _settled(name, [doubt for doubt, holds in doubts.items() if holds], source)
+        elif _MODEL.search(name) or is_coded_as_model or time < _FASTEST_PERSON:
+            is_person = False
+        else:
+            has_own_code = codes <= personal_codes and all(users[code] == 1 for code in codes)
+            signs = [is_timed, has_own_code, bool(_MAYBE_PERSON.fullmatch(name))]
+            is_person = sum(signs) > 1
+            if sum(signs) == 1:
+                unsure.append(name)
+        if is_person:
+            people.add(name)
+    if unsure and len(people) + len(unsure) > 1:
+        listed = ", ".join(unsure[:5]) + (", …" if len(unsure) > 5 else "")
+        logger.warning("%s: scored apart, as nothing shows whether they are people: %s. %s", source, listed, _ASK)
+    return people
+
+
+def _settled(name: str, doubts: list[str], source: str) -> bool:
+    """Whether one who is named like a person is one. Two doubts outweigh the name, and one leaves it open."""
+    if len(doubts) == 1:
+        raise InputError(f"{source}: {name} is named like a person, but {doubts[0]}. {_ASK}")
+    return not doubts
