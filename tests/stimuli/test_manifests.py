@@ -72,9 +72,9 @@ def test_a_workbook_with_notes_a_title_and_a_margin(root):
 
 def test_numbers_are_labels_as_they_were_typed(root):
     pd.DataFrame({"file": ["img/a.png", "img/b.png"], "label": [7.0, 10.0]}).to_parquet(root / "m.parquet")
-    assert set(load_stimuli(root / "m.parquet").labels) == {"7", "10"}
+    assert set(check_stimuli(root / "m.parquet").stimuli.labels) == {"7", "10"}
     path = write_manifest(root, [("img/a.png", "007", "7"), ("img/b.png", "7", "007")], ("file", "big", "small"))
-    assert load_stimuli(path).labels == ("007", "7")
+    assert check_stimuli(path).stimuli.labels == ("007", "7")
 
 
 def test_western_code_pages_are_read_and_others_refused(root):
@@ -176,8 +176,8 @@ def test_likely_slips_are_pointed_out(tmp_path, cli):
     path = write_manifest(tmp_path, [(f"{i}.png", label) for i, label in enumerate(labels)], ("file", "label"))
     (tmp_path / "1.png").write_bytes((tmp_path / "0.png").read_bytes())
     outcome = cli("stimuli", "check", path)
-    assert outcome.status == 0
-    assert all(words in outcome.err for words in ("slip for 'elephant'", "'NA' is read as a label"))
+    assert outcome.status == 2
+    assert all(words in outcome.out for words in ("slip for 'elephant'", "'NA' looks like the mark of a missing"))
     assert all(words in outcome.out for words in ("[bold]fox", "uneven", "1.png of 0.png"))
 
 

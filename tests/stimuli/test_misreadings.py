@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.stimuli.samples import ROWS, write_images, write_manifest
+from tests.stimuli.samples import ROWS, as_rows, write_images, write_manifest
 from vlmbias.errors import InputError
-from vlmbias.stimuli import Perturbation, load_stimuli, make_frequency, read_image
+from vlmbias.stimuli import Perturbation, check_stimuli, load_stimuli, make_frequency, read_image
 
 PAIRS = list(itertools.product("123", repeat=2))
 
@@ -20,9 +20,14 @@ def test_the_case_of_cues_never_swaps_them(tmp_path):
         load_stimuli(tmp_path, ["texture", "form"])
 
 
-def test_a_number_after_the_name_is_pointed_out(tmp_path, caplog):
-    load_stimuli(write_images(tmp_path, "fox1-owl2_1.png", "owl1-fox2_1.png"))
-    assert "share no label" in caplog.text
+def test_a_number_after_the_name_is_no_part_of_a_label(tmp_path):
+    found = load_stimuli(write_images(tmp_path, "fox1-owl2_1.png", "owl1-fox2_1.png"))
+    assert as_rows(found) == [("fox1-owl2_1.png", "fox", "owl"), ("owl1-fox2_1.png", "owl", "fox")]
+
+
+def test_cues_that_share_no_label_are_pointed_out(tmp_path):
+    check = check_stimuli(write_images(tmp_path, "fox1-fur2.png", "owl1-feather2.png"))
+    assert "share no label" in check.notes[0]
 
 
 def test_crops_in_class_folders_are_no_conflicts(tmp_path):
@@ -31,12 +36,34 @@ def test_crops_in_class_folders_are_no_conflicts(tmp_path):
 
 def test_whole_numbers_are_one_label_however_written(tmp_path):
     rows = [(f"{a}{b}.png", a, f"{b}.0") for a, b in PAIRS]
-    assert load_stimuli(write_manifest(tmp_path, rows, ("file", "shape", "texture"))).labels == ("1", "2", "3")
+    assert check_stimuli(write_manifest(tmp_path, rows, ("file", "shape", "texture"))).stimuli.labels == ("1", "2", "3")
 
 
-def test_labels_that_differ_by_a_hyphen_are_pointed_out(tmp_path, caplog):
-    load_stimuli(write_manifest(tmp_path, [*ROWS, ("e.png", "polar-bear", "café", "day")]))
-    assert "'polar bear' and 'polar-bear' are two options" in caplog.text
+def test_labels_that_differ_by_a_hyphen_are_refused(tmp_path):
+    with pytest.raises(InputError, match="row 6: the label 'polar-bear' may be a slip for 'polar bear'"):
+        load_stimuli(write_manifest(tmp_path, [*ROWS, ("e.png", "polar-bear", "café", "day")]))
+
+
+@pytest.mark.parametrize(("column", "values"), [("text", ("a red fox", "an owl")), ("fold", ("train", "test"))])
+def test_captions_and_splits_are_no_labels(tmp_path, column, values):
+    manifest = write_manifest(tmp_path, list(zip(("a.png", "b.png"), values, strict=True)), ("file_name", column))
+    with pytest.raises(InputError, match="--cues"):
+        load_stimuli(manifest)
+
+
+def test_a_foil_is_no_cue(tmp_path):
+    manifest = write_manifest(tmp_path, [row[:3] for row in ROWS], ("file", "label", "foil"))
+    with pytest.raises(InputError, match="--cues"):
+        load_stimuli(manifest)
+
+
+def test_a_table_under_another_name_must_agree_with_the_folders(tmp_path):
+    rows = [("day/1.png", "fox"), ("night/2.png", "owl")]
+    table = write_manifest(tmp_path, rows, ("file", "label"), name="labels.csv")
+    with pytest.raises(InputError, match=r"labels\.csv gives day/1\.png other labels"):
+        load_stimuli(tmp_path)
+    table.write_text("file,label\nday/1.png,Day\nnight/2.png,night")
+    assert load_stimuli(tmp_path).labels == ("day", "night")
 
 
 def test_flags_are_no_cues(tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from vlmbias.errors import InputError, unknown
 from vlmbias.stimuli.cards import Card, known_card, known_names
 from vlmbias.stimuli.images import is_image
+from vlmbias.stimuli.layouts import SPLIT, is_split
 from vlmbias.stimuli.listing import spelling_key
 from vlmbias.stimuli.tables import FILE_HEADERS, Table
 
@@ -14,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 _CLASS_HEADERS = ("label", "class", "category")
 _FLAGS = frozenset({"true", "false", "yes", "no", "y", "n"})
+_ANSWERS = re.compile(r"\b(answer|response|pred|predicted|prediction|guess|foil|distractor|option|choice)s?\b")
+_NO_LABELS = frozenset({"caption", "text", "prompt", "description", "note", "notes", "comment", "url", "split"})
 
 
 def find_column(table: Table, name: str) -> str | None:
@@ -51,26 +54,50 @@ def cue_columns(table: Table, file: str, card: Card, cues: Sequence[str] | None,
     return columns
 
 
-def _plain_cues(table: Table, others: list[str], where: str) -> dict[str, str]:
+def has_plain_cues(table: Table, file: str) -> bool:
+    """Whether its columns show, by their names or their shared labels, that they hold cues."""
+    return bool(_cue_groups(_candidates(table, [name for name in table.header if name != file])))
+
+
+def _candidates(table: Table, names: list[str]) -> dict[str, set[str]]:
+    """The values of each column that might hold a cue."""
+    values = {name: {spelling_key(cell) for cell in set(table.column(name))} - {""} for name in names}
+    return {name: own for name, own in values.items() if own and not spelling_key(name).endswith(" source")}
+
+
+def _known_cues() -> list[tuple[str, ...]]:
+    return [card.cues for card in map(known_card, known_names()) if len(card.cues) > 1]
+
+
+def _cue_groups(values: dict[str, set[str]]) -> list[set[str]]:
     """Conflicting cues draw on one list of labels, which tells them from the other columns."""
-    values = {name: {spelling_key(cell) for cell in set(table.column(name))} - {""} for name in others}
-    candidates = [name for name in others if values[name] and not spelling_key(name).endswith(" source")]
-    words = [name for name in candidates if not _all_numbers(values[name]) and not values[name] <= _FLAGS]
-    known = [card.cues for card in map(known_card, known_names()) if len(card.cues) > 1]
-    groups = [{name} for name in candidates if name in _CLASS_HEADERS]
-    groups += [set(names) for names in known if set(names) <= set(candidates)]
-    pool = words or ([] if groups else candidates)
+    words = [name for name in values if not _all_numbers(values[name]) and not values[name] <= _FLAGS]
+    groups = [{name} for name in values if name in _CLASS_HEADERS]
+    groups += [set(names) for names in _known_cues() if set(names) <= set(values)]
+    pool = words or ([] if groups else list(values))
     for first in pool:
         groups += [{first, second} for second in pool if first < second and _overlap(values[first], values[second])]
     merged: list[set[str]] = []
     for group in groups:
         merged = [other for other in merged if not other & group] + [group.union(*(o for o in merged if o & group))]
-    if not merged and len(candidates) == 1:
-        merged = [set(candidates)]
+    return merged
+
+
+def _is_no_label(name: str, values: set[str]) -> bool:
+    """Captions, notes and splits are cues only if the user picks them."""
+    return spelling_key(name) in _NO_LABELS or all(map(is_split, values))
+
+
+def _plain_cues(table: Table, others: list[str], where: str) -> dict[str, str]:
+    values, known = _candidates(table, others), _known_cues()
+    candidates, merged = list(values), _cue_groups(values)
+    plausible = [name for name in candidates if not _is_no_label(name, values[name])]
+    if not merged and len(plausible) == 1 and {*candidates} <= {*plausible, SPLIT}:
+        merged = [set(plausible)]
     if not candidates:
         raise InputError(f"{where} has no column of labels beside its files.")
     # A column of answers shares the cues' labels too.
-    if len(merged) != 1 or any(set(names) < merged[0] for names in known):
+    if len(merged) != 1 or any(set(names) < merged[0] for names in known) or _has_answers(merged[0]):
         raise InputError(
             f"{where}: it isn't plain which of {', '.join(candidates)} are the cues. Pick them with --cues."
         )
@@ -78,6 +105,10 @@ def _plain_cues(table: Table, others: list[str], where: str) -> dict[str, str]:
     if len(order) < len(candidates):
         logger.info("Taking %s as the cues of %s. --cues picks other columns.", ", ".join(order), where)
     return {name: name for name in order}
+
+
+def _has_answers(names: set[str]) -> bool:
+    return len(names) > 1 and any(_ANSWERS.search(spelling_key(name)) for name in names)
 
 
 def _overlap(first: set[str], second: set[str]) -> bool:

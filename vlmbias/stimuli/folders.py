@@ -10,20 +10,25 @@ from pathlib import Path, PurePosixPath
 
 from vlmbias.errors import InputError
 from vlmbias.stimuli.cards import STANDARD, Card, known_card
-from vlmbias.stimuli.file_names import named_as_conflicts, split_name
+from vlmbias.stimuli.file_names import FileName, read_names
 from vlmbias.stimuli.images import is_clutter, is_image
-from vlmbias.stimuli.listing import Entry, Listing, Problem, refuse_too_many, spelling_key, tidy
+from vlmbias.stimuli.layouts import SPLIT, read_layout, splits_of
+from vlmbias.stimuli.listing import Entry, Listing, Problem, refuse_too_many, spelling_key
+from vlmbias.stimuli.manifests import is_manifest, read_manifests
 
 logger = logging.getLogger(__name__)
 
 CLASS_CUE = "class"
 
+_CONDITION = "level"
+"""The column for the condition in model-vs-human's names. Trials have a `condition` already."""
+
 _OTHER_IMAGES = frozenset({".heic", ".heif", ".svg", ".psd", ".jxl", ".jp2", ".eps", ".dng", ".cr2", ".nef", ".exr"})
 
 
-def _find_images(root: Path) -> tuple[dict[str, Path], list[Problem]]:
-    """Every image under a folder by its id, and whatever would otherwise be left out unnoticed."""
-    found, problems, count = {}, [], 0
+def _find_files(root: Path) -> tuple[dict[str, Path], list[Path], list[Problem]]:
+    """A folder's images by their ids, its manifests, and whatever would otherwise be left out unnoticed."""
+    found, manifests, problems, count = {}, [], [], 0
 
     def unreadable(error: OSError) -> None:
         problems.append(Problem(f"the folder can't be read ({error.strerror})", error.filename))
@@ -39,7 +44,9 @@ def _find_images(root: Path) -> tuple[dict[str, Path], list[Problem]]:
             if is_clutter(name):
                 continue
             id = unicodedata.normalize("NFC", prefix + name)
-            if not is_image(name):
+            if is_manifest(name):
+                manifests.append(here / name)
+            elif not is_image(name):
                 if PurePosixPath(name).suffix.lower() in _OTHER_IMAGES:
                     problems.append(Problem("this image format is not read; save it as PNG or JPEG", id))
             elif re.search("[\ud800-\udfff]", id):
@@ -48,60 +55,63 @@ def _find_images(root: Path) -> tuple[dict[str, Path], list[Problem]]:
                 problems.append(Problem("two files have this name, with its accents stored in two ways", id))
             else:
                 found[id] = here / name
-    return dict(sorted(found.items())), problems
+    return dict(sorted(found.items())), sorted(manifests), problems
 
 
 def read_folder(root: Path, card: Card, cues: Sequence[str] | None) -> Listing:
-    images, problems = _find_images(root)
+    """List a folder that has no manifest at its top."""
+    images, manifests, problems = _find_files(root)
     if not images:
         raise InputError(f"{root} holds no images{f': {problems[0]}' if problems else ''}.")
-    paths = {id: PurePosixPath(id) for id in images}
-    expected = {spelling_key(name) for name in card.labels or {path.parent.name for path in paths.values()}} - {""}
-    names = {id: split_name(path.stem, expected) for id, path in paths.items()}
-    classes = _classes(paths)
-    conflicts = len(card.cues) > 1 or (not card.cues and named_as_conflicts(names, classes))
-    if conflicts and any(names.values()):
-        count = len(card.cues) or Counter(len(parts) for parts in names.values() if parts).most_common(1)[0][0]
-        listing = Listing(root, card.cues or _cue_names(root, count, cues, names), problems=problems)
-        form = "-".join(f"<{cue}><number>" for cue in listing.cues)
-        for id, parts in names.items():
-            if len(parts) != count:
-                problems.append(Problem(f"the name is not of the form {form}", id))
-                continue
-            labels, sources = (dict(zip(listing.cues, values, strict=True)) for values in zip(*parts, strict=True))
-            listing.entries.append(Entry(id, images[id], labels, sources))
+    if manifests:
+        listing = read_manifests(manifests, root, card, cues)
+        covered = {path.parent for path in manifests}
+        bare = [id for id, path in images.items() if covered.isdisjoint(path.parents)]
+        listing.problems += [Problem(f"its folder has no {manifests[0].name}, as others do", id) for id in bare]
         return listing
-    if conflicts or not any(classes.values()):
+    folders = {id: tuple(id.split("/")[:-1]) for id in images}
+    layout, splits = read_layout(Counter(folders.values()), card), splits_of(set(folders.values()))
+    count, names = read_names(
+        [PurePosixPath(id).stem for id in images],
+        [layout.classes[folder] for folder in folders.values()],
+        where=root,
+        labels=(*card.labels, *card.names) if card.labels else (),
+        cue_count=len(card.cues) or None,
+    )
+    named = dict(zip(images, names, strict=True))
+    if layout.doubt and count == 1 and not all(name.experiment for name in names):
+        raise InputError(f"{root} {layout.doubt}.")
+    if not any(name.parts if count > 1 else name.category for name in names):
         raise InputError(
             f"{root} doesn't say what its images show ({next(iter(images))}, for one). Name them like cat1-dog2.png, "
             "put them in a folder for each class, or list them in a manifest and pass that."
         )
-    if cues and len(cues) > 1:
+    if count == 1 and cues and len(cues) > 1:
         raise InputError(f"{root} has class folders, which give one cue, but --cues names {len(cues)}.")
-    if len({path.parent.parent for path in paths.values()}) > 1:
-        example = next(id for id in images if classes[id])
-        logger.warning("%s has folders within folders. %s is read as the class %s.", root, example, classes[example])
-    (cue,) = card.cues or cues or (CLASS_CUE,)
-    problems += [Problem("the image is in no class folder", id) for id in images if not classes[id]]
-    entries = [Entry(id, images[id], {cue: classes[id]}) for id in images if classes[id]]
-    return Listing(root, (cue,), entries, problems)
+    in_order = card.cues or (_cue_names(root, count, cues, names) if count > 1 else tuple(cues or (CLASS_CUE,)))
+    listing = Listing(root, in_order, problems=problems)
+    form = "-".join(f"<{cue}><number>" for cue in in_order)
+    for id, name in named.items():
+        columns = {SPLIT: splits[folders[id]]} if splits else {}
+        columns |= {_CONDITION: name.condition} if name.experiment else {}
+        if count == 1 and name.category:
+            listing.entries.append(Entry(id, images[id], {in_order[0]: name.category}, columns=columns))
+        elif name.parts:
+            labels, sources = (dict(zip(in_order, values, strict=True)) for values in zip(*name.parts, strict=True))
+            listing.entries.append(Entry(id, images[id], labels, sources, columns))
+        else:
+            message = "the image is in no class folder" if count == 1 else f"the name is not of the form {form}"
+            problems.append(Problem(message, id))
+    return listing
 
 
-def _classes(paths: dict[str, PurePosixPath]) -> dict[str, str]:
-    """The folder that holds each image, or nothing for an image that lies above the others' folders."""
-    depth = Counter(len(path.parts) for path in paths.values()).most_common(1)[0][0]
-    return {id: tidy(path.parts[depth - 2]) if len(path.parts) >= depth > 1 else "" for id, path in paths.items()}
-
-
-def _cue_names(
-    root: Path, count: int, cues: Sequence[str] | None, names: dict[str, list[tuple[str, str]]]
-) -> tuple[str, ...]:
+def _cue_names(root: Path, count: int, cues: Sequence[str] | None, names: Sequence[FileName]) -> tuple[str, ...]:
     """The names of the cues in the order of the file names' parts."""
     standard = known_card(STANDARD)
     usual = standard.cues if count == len(standard.cues) else ()
     keys = tuple(spelling_key(cue) for cue in cues or ())
     if usual and set(keys) <= set(usual):
-        labels = {spelling_key(label) for parts in names.values() for label, _ in parts}
+        labels = {spelling_key(label) for name in names for label, _ in name.parts}
         if cues and len(cues) == count and keys != usual:
             if not labels <= set(standard.labels):
                 raise InputError(

@@ -76,6 +76,8 @@ def read_dataset(address: str, card: Card, cues: Sequence[str] | None) -> tuple[
     declared = [names for name, names in classes.items() if header_name(name) in used]
     if len(declared) == len(used) and not any(map(repeated, declared)):
         listing.labels = tuple(dict.fromkeys(tidy(label) for names in declared for label in names))
+    texts = [name for name, kind in dataset.features.items() if "string" in getattr(kind, "dtype", "")]
+    listing.has_class_names = used <= {header_name(name) for name in (*classes, *texts)}
     return card, listing
 
 
@@ -104,14 +106,14 @@ def _load(address: str) -> Any:
         datasets.disable_progress_bars()
     try:
         if path.is_file():
-            found = datasets.load_dataset("parquet", data_files=str(path))
+            found = _load_with_names("parquet", data_files=str(path))
         elif path.is_dir() and is_dataset(path):
             found = datasets.load_from_disk(str(path))
         elif path.is_dir():
-            found = datasets.load_dataset(str(path), config or None)
+            found = _load_with_names(str(path), config or None)
         else:
             id, _, revision = name.partition("@")
-            found = datasets.load_dataset(id, config or None, revision=revision or None)
+            found = _load_with_names(id, config or None, revision=revision or None)
     except Exception as error:  # datasets lets through the errors of Arrow, fsspec and several HTTP clients
         raise InputError(
             f"Could not load the dataset {name} ({first_line(error)}). "
@@ -124,6 +126,34 @@ def _load(address: str) -> Any:
     if split in found or (not split and len(found) == 1):
         return found[split or next(iter(found))]
     raise InputError(f"{name} has the splits {', '.join(found)}. Pick one, as in {PREFIX}{name}#{list(found)[-1]}.")
+
+
+def _load_with_names(*arguments: Any, **options: Any) -> Any:
+    """`load_dataset` turns some kinds of text into class numbers with `int`, and so takes the name `2` for a place."""
+    import datasets
+    import fsspec
+    import pyarrow.parquet
+
+    found = datasets.load_dataset(*arguments, **options)
+    first = next(iter(found.values()))
+    at_risk = [
+        name
+        for name, kind in first.features.items()
+        if isinstance(kind, datasets.ClassLabel)
+        and any(label.isdecimal() and int(label) != place for place, label in enumerate(kind.names))
+    ]
+    if not at_risk or first.info.builder_name != "parquet":
+        return found
+    files = datasets.load_dataset_builder(*arguments, **options).config.data_files
+    with fsspec.open(next(iter(files.values()))[0]) as file:
+        stored = pyarrow.parquet.read_schema(file)
+    texts = {name: datasets.Value("string") for name in at_risk if _holds_text(stored.field(name).type)}
+    features = datasets.Features(first.features | texts)
+    return datasets.load_dataset(*arguments, **options, features=features) if texts else found
+
+
+def _holds_text(kind: Any) -> bool:
+    return "string" in str(getattr(kind, "value_type", kind))
 
 
 def _image_column(dataset: Any, address: str) -> str:

@@ -3,21 +3,32 @@
 import difflib
 import itertools
 import logging
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from vlmbias.errors import InputError
 from vlmbias.stimuli.cards import STANDARD, Card, known_card
+from vlmbias.stimuli.codes import ask_for_names, labels_line, name_codes, unnamed
+from vlmbias.stimuli.layouts import is_split
 from vlmbias.stimuli.listing import MAX_LABELS, Listing, Problem, spelling_key
+from vlmbias.stimuli.slips import likely_slips, retyped
 
 logger = logging.getLogger(__name__)
 
-_PLACEHOLDERS = frozenset({"na", "n/a", "nan", "none", "null", "-", "?"})
+T = TypeVar("T")
+
+_PLACEHOLDERS = frozenset(
+    {"na", "n/a", "n.a.", "<na>", "nan", "none", "null", "-", "--", "?", "unknown", "unlabeled", "unlabelled"}
+)
 
 
-def settle_labels(listing: Listing, card: Card) -> tuple[str, ...]:
-    """Give each label one spelling throughout the listing, and return the labels in option order."""
+def settle_labels(listing: Listing, card: Card) -> tuple[tuple[str, ...], Card]:
+    """Give each label one name and spelling throughout the listing.
+
+    Returns the labels in option order, and the card with what is known of those that were codes.
+    """
+    card, vouched = _rename(listing, card)
     counts = Counter(label for entry in listing.entries for label in entry.labels.values())
     keys = {label: spelling_key(label) for label in counts}
     present = {spelling_key(label) for label in card.labels or listing.labels} or set(keys.values())
@@ -31,8 +42,6 @@ def settle_labels(listing: Listing, card: Card) -> tuple[str, ...]:
         labels = tuple(label for label in standard if label in present)
     else:
         labels = card.labels or listing.labels or _as_found(counts)
-        if not (card.labels or listing.labels):
-            _point_out_strangers(listing)
     spellings = {spelling_key(label): label for label in labels}
     strays = {label: _hint(label, labels) for label in counts if keys[label] not in spellings}
     for entry in listing.entries:
@@ -42,38 +51,93 @@ def settle_labels(listing: Listing, card: Card) -> tuple[str, ...]:
             if label in strays
         ]
         entry.labels = {cue: spellings[keys[label]] for cue, label in entry.labels.items() if label not in strays}
-    return labels
+    named = {label for label in labels if spelling_key(label) in vouched}
+    if card.labels:
+        for slip in likely_slips(dict.fromkeys(labels, 1), named):
+            listing.note(f"The card is taken at its word, although {slip}.")
+    elif not present <= set(standard):
+        listing.problems += _doubts(listing, labels, named)
+        _point_out_strangers(listing)
+    return labels, card
+
+
+def _rename(listing: Listing, card: Card) -> tuple[Card, set[str]]:
+    """Replace what certainly stands for another label. Also returns the spelling keys of the names that were given."""
+    found = {label for entry in listing.entries for label in entry.labels.values()} | set(listing.labels)
+    plain = retyped(found | set(card.labels))
+    for label in sorted(plain):
+        listing.note(f"The label {label!r} has full-width or invisible characters, and is read as {plain[label]!r}.")
+    card = card.model_copy(update={"labels": _replaced(card.labels, plain)})
+    naming = name_codes(_replaced(sorted(found), plain), card)
+    names = naming.names | {label: naming.names.get(text, text) for label, text in plain.items()}
+    if names:
+        for entry in listing.entries:
+            entry.labels = {cue: names.get(label, label) for cue, label in entry.labels.items()}
+        listing.labels = _replaced(listing.labels, names)
+    labels = _replaced(card.labels, names)
+
+    def merged(known: Mapping[str, T], declared: Mapping[str, T]) -> dict[str, T]:
+        own = {label: value for label, value in known.items() if label in labels or not labels}
+        return own | {names.get(label, label): value for label, value in declared.items()}
+
+    facts = {
+        "labels": labels,
+        "imagenet": merged(naming.imagenet, card.imagenet),
+        "synonyms": merged(naming.synonyms, card.synonyms),
+    }
+    return card.model_copy(update=facts), {spelling_key(name) for name in naming.names.values()}
+
+
+def _replaced(labels: Sequence[str], names: Mapping[str, str]) -> tuple[str, ...]:
+    new = [names.get(label, label) for label in labels]
+    return tuple({spelling_key(label): label for label in new}.values()) if names else tuple(labels)
 
 
 def _as_found(counts: Counter[str]) -> tuple[str, ...]:
-    """Sorted labels, with a warning for each that may be a slip, since nothing says which are meant."""
     # The commonest spelling wins, and on a tie the one in lower case.
     ranked = sorted(counts, key=lambda label: (counts[label], label))
     labels = tuple(sorted({spelling_key(label): label for label in ranked}.values(), key=spelling_key))
     if merged := sorted(set(counts) - set(labels)):
         logger.info("Labels that differ only in case or underscores are taken as one, as with %r.", merged[0])
-    common = [label for label in labels if counts[label] > 2]
-    bare: dict[str, str] = {}
-    for label in labels:
-        if (twin := bare.setdefault(re.sub(r"[\s.-]", "", spelling_key(label)), label)) != label:
-            logger.warning("%r and %r are two options. If they are one label, spell them alike.", twin, label)
-        elif spelling_key(label) in _PLACEHOLDERS:
-            logger.warning("%r is read as a label. If it marks a missing one, take out those stimuli.", label)
-        elif counts[label] == 1 and (near := difflib.get_close_matches(label, common, n=1, cutoff=0.75)):
-            logger.warning("%r occurs once and becomes an option of its own. Is it a slip for %r?", label, near[0])
     return labels
 
 
+def _doubts(listing: Listing, labels: Sequence[str], vouched: Collection[str]) -> Iterator[Problem]:
+    """What only the user can settle about labels that no card lists, each with the first stimulus that has it."""
+    counts = Counter(label for entry in listing.entries for label in entry.labels.values())
+    first = {label: entry for entry in reversed(listing.entries) for label in entry.labels.values()}
+
+    def problem(label: str, message: str) -> Problem:
+        return Problem(message, first[label].id, first[label].row) if label in first else Problem(message)
+
+    doubted = [label for label in labels if label not in vouched]
+    if codes := unnamed(doubted, listing.cues, are_names=listing.has_class_names):
+        yield Problem(ask_for_names(codes, labels))
+        return
+    declare = f"if it is meant, give {labels_line(labels)} in a card.toml"
+    for label in doubted:
+        if spelling_key(label) in _PLACEHOLDERS:
+            yield problem(
+                label, f"{label!r} looks like the mark of a missing label; take out its stimuli or, {declare}"
+            )
+        elif is_split(label) and spelling_key(label) != "train":  # the vehicle
+            yield problem(label, f"{label!r} looks like a split and not a label; {declare}")
+    for slip in likely_slips({label: counts[label] for label in labels}, vouched):
+        yield problem(slip.label, f"{slip}; mend it or, {declare}")
+
+
 def _point_out_strangers(listing: Listing) -> None:
-    """Conflicting cues draw on one list of labels. Where they share none, a name or a column was likely misread."""
-    used = {cue: {spelling_key(e.labels[cue]) for e in listing.entries if cue in e.labels} for cue in listing.cues}
+    """Conflicting cues draw on one list of labels. Where they share none, a name or a column may be misread."""
+    used = {cue: {e.labels[cue] for e in listing.entries if cue in e.labels} for cue in listing.cues}
     for first, second in itertools.combinations(listing.cues, 2):
         if min(len(used[first]), len(used[second])) > 1 and not used[first] & used[second]:
             entry = listing.entries[0]
             read = ", ".join(f"{cue} {label!r}" for cue, label in entry.labels.items())
-            logger.warning("The cues %s and %s share no label. %s is read as %s.", first, second, entry.id, read)
+            listing.note(f"The cues {first} and {second} share no label. {entry.id} is read as {read}.")
 
 
 def _hint(label: str, labels: Sequence[str]) -> str:
+    if label.isdecimal() and not any(map(str.isdecimal, labels)):
+        return f' (a number is not taken for a place in their list; name it, as `names = {{ "{label}" = "…" }}`)'
     near = difflib.get_close_matches(label, labels, n=1)
     return f" (the nearest is {near[0]!r})" if near else ""

@@ -1,5 +1,6 @@
 """What a reader finds in a folder, a manifest or a dataset, before any image is opened."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -7,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vlmbias.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 MAX_STIMULI = 1_000_000
 MAX_LABELS = 1_000
@@ -43,6 +46,14 @@ class Listing:
     problems: list[Problem] = field(default_factory=list)
     labels: tuple[str, ...] = ()
     """The option order, if the source declares one."""
+    has_class_names: bool = False
+    """Whether the source says that its labels are names, as a dataset's column of text does."""
+    notes: list[str] = field(default_factory=list)
+    """What is allowed but may mislead."""
+
+    def note(self, message: str) -> None:
+        logger.warning("%s", message)
+        self.notes.append(message)
 
 
 def tidy(text: str) -> str:

@@ -28,6 +28,7 @@ class Check:
 
     stimuli: StimulusSet
     problems: tuple[Problem, ...]
+    label_notes: tuple[str, ...] = ()
 
     @property
     def conflicts(self) -> int:
@@ -42,7 +43,7 @@ class Check:
 
     @property
     def notes(self) -> list[str]:
-        notes = []
+        notes = list(self.label_notes)
         for cue, counts in self.balance.items():
             rare, common = min(counts, key=counts.__getitem__, default=""), max(counts.values(), default=0)
             if common > 2 * counts.get(rare, 0):
@@ -81,7 +82,7 @@ def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None, *, decode
     """Read a set as `load_stimuli` does, and collect its problems instead of stopping at them."""
     cues = _cue_list(cues)
     name, card, listing = locate(spec, cues)
-    labels = settle_labels(listing, card)
+    labels, card = settle_labels(listing, card)
     card.check_tables(() if card.cues or cues else listing.cues, () if cues else labels)
     if cues and not card.cues:
         _check_phrases(card, listing)
@@ -112,7 +113,7 @@ def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None, *, decode
         labels=labels,
         stimuli=stimuli,
         phrases={cue: phrases[spelling_key(cue)] for cue in listing.cues if spelling_key(cue) in phrases},
-        synonyms={label: card.synonyms[label] for label in labels if label in card.synonyms},
+        synonyms={label: card.synonyms[label] for label in labels if card.synonyms.get(label)},
         imagenet={label: card.imagenet[label] for label in labels if label in card.imagenet},
         source=card.source,
         licence=card.licence,
@@ -122,7 +123,7 @@ def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None, *, decode
     found = _only_cues(found, cues)
     if not problems:
         problems = [Problem(message) for message in _unmeasurable(found)]
-    return Check(found, tuple(problems))
+    return Check(found, tuple(problems), tuple(listing.notes))
 
 
 def _display(path: Path, declared: Display) -> Display:

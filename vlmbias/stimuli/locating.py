@@ -14,17 +14,13 @@ from vlmbias.stimuli.cards import CARD_FILE, Card, known_card, known_names, read
 from vlmbias.stimuli.folders import read_folder
 from vlmbias.stimuli.images import is_clutter, is_image
 from vlmbias.stimuli.known import provide
-from vlmbias.stimuli.listing import Listing
-from vlmbias.stimuli.manifests import read_manifest
+from vlmbias.stimuli.listing import Listing, spelling_key
+from vlmbias.stimuli.manifests import MANIFEST_STEMS, MANIFEST_SUFFIXES, is_manifest, only_manifest, read_manifest
 from vlmbias.stimuli.tables import READERS, read_table
 
 logger = logging.getLogger(__name__)
 
 KNOWN = "known:"
-
-_MANIFEST_STEMS = ("manifest", "metadata")
-# .json and .txt files in a folder are mostly something else, so they are read only when passed by name.
-_MANIFEST_SUFFIXES = READERS.keys() - {".json", ".txt"}
 
 
 def locate(spec: str | Path, cues: Sequence[str] | None) -> tuple[str, Card, Listing]:
@@ -64,15 +60,15 @@ class _Trail:
             return self._read(path, outer)
         self.cards.add(file)
         inner = read_card(file)
-        is_manifest = not is_card and not path.is_dir()
-        if is_manifest and _images(inner, file.parent) not in (path, file.parent):
+        is_table = not is_card and not path.is_dir()
+        if is_table and _images(inner, file.parent) not in (path, file.parent):
             return self._read(path, outer)
-        if is_manifest and not inner.images and path.stem.lower() not in _MANIFEST_STEMS:
+        if is_table and not inner.images and path.stem.lower() not in MANIFEST_STEMS:
             inner = inner.model_copy(update={"name": None})  # a second manifest is a second set
         if inner.cues and outer.cues and inner.cues != outer.cues:
             raise InputError(f"{file} and the card that points there give different cues. Make them agree.")
         card = inner.model_copy(update={name: getattr(outer, name) for name in outer.model_fields_set - {"images"}})
-        return self._read(path, card) if is_manifest else self.follow(card, file.parent)
+        return self._read(path, card) if is_table else self.follow(card, file.parent)
 
     def follow(self, card: Card, folder: Path) -> tuple[Card, Listing]:
         """Read what a card in `folder` points to."""
@@ -104,25 +100,51 @@ class _Trail:
     def _read(self, path: Path, card: Card) -> tuple[Card, Listing]:
         if hub.is_dataset(path):
             return hub.read_dataset(str(path), card, self.cues)
-        manifest = _manifest_in(path) if path.is_dir() else path
-        if manifest is None:
-            return card, read_folder(path, card, self.cues)
+        tables = _tables_in(path) if path.is_dir() else []
+        manifests = [table for table in tables if is_manifest(table.name)] if path.is_dir() else [path]
+        if not manifests:
+            return card, self._read_folder(path, card, tables)
+        manifest = only_manifest(manifests)
         if manifest.suffix.lower() not in READERS or not manifest.is_file():
             advice = "Pass the set's folder" if is_image(path.name) else f"A manifest ends in {', '.join(READERS)}"
             raise InputError(f"{manifest} is not a folder, an archive, a manifest or a card. {advice}.")
         return card, read_manifest(read_table(manifest), manifest.parent, card, self.cues, str(manifest))
 
+    def _read_folder(self, folder: Path, card: Card, tables: list[Path]) -> Listing:
+        """A table under another name than a manifest's is not read, and so must not give other labels."""
+        advice = "If it holds the labels, pass it, or name it manifest"
+        try:
+            listing = read_folder(folder, card, self.cues)
+        except InputError as error:
+            if not tables:
+                raise
+            raise InputError(f"{error} {tables[0].name} is not read. {advice}{tables[0].suffix}.") from error
+        for table in tables:
+            try:
+                listed = read_manifest(read_table(table), folder, Card(), None, str(table))
+            except InputError:
+                logger.warning("%s is not read. %s%s.", table, advice, table.suffix)
+                continue
+            if not card.labels and (id := _first_disagreement(listing, listed)):
+                raise InputError(
+                    f"{table} gives {id} other labels than its name or folder does. {advice}{table.suffix}. "
+                    "If it does not, move it away, or give the `labels` in a card.toml."
+                )
+        return listing
 
-def _manifest_in(folder: Path) -> Path | None:
-    tables = sorted(p for p in folder.iterdir() if p.suffix.lower() in _MANIFEST_SUFFIXES and not is_clutter(p.name))
-    manifests = [table for table in tables if table.stem.lower() in _MANIFEST_STEMS]
-    if len(manifests) > 1:
-        raise InputError(f"{folder} has several manifests ({', '.join(p.name for p in manifests)}). Pass one.")
-    if tables and not manifests:
-        logger.warning(
-            "%s is not read. If it holds the labels, pass it, or name it manifest%s.", tables[0], tables[0].suffix
-        )
-    return manifests[0] if manifests else None
+
+def _tables_in(folder: Path) -> list[Path]:
+    return sorted(p for p in folder.iterdir() if p.suffix.lower() in MANIFEST_SUFFIXES and not is_clutter(p.name))
+
+
+def _first_disagreement(first: Listing, second: Listing) -> str | None:
+    """The id of a stimulus whose labels differ. Numbers may well be codes for the other's names."""
+    labels, others = (
+        {entry.id: {spelling_key(label) for label in entry.labels.values()} for entry in listing.entries}
+        for listing in (first, second)
+    )
+    named = (id for id, own in others.items() if id in labels and not all(map(str.isdecimal, own)))
+    return next((id for id in named if others[id] != labels[id]), None)
 
 
 def _images(card: Card, folder: Path) -> Path:
@@ -137,6 +159,6 @@ def _under(folder: Path, name: str) -> Path:
 def _name(path: Path) -> str:
     if path.is_dir():
         return path.name
-    if path.name == CARD_FILE or path.stem.lower() in _MANIFEST_STEMS:
+    if path.name == CARD_FILE or path.stem.lower() in MANIFEST_STEMS:
         return path.parent.name
     return ARCHIVE_SUFFIX.sub("", path.name) if ARCHIVE_SUFFIX.search(path.name) else path.stem

@@ -7,17 +7,65 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 
+from vlmbias.errors import InputError
 from vlmbias.stimuli.cards import Card
-from vlmbias.stimuli.columns import cue_columns, file_column, find_column
+from vlmbias.stimuli.columns import cue_columns, file_column, find_column, has_plain_cues
 from vlmbias.stimuli.file_names import split_name
+from vlmbias.stimuli.layouts import SPLIT, plain_paths, splits_of
 from vlmbias.stimuli.listing import Entry, Listing, Problem, spelling_key, tidy
-from vlmbias.stimuli.tables import Table
+from vlmbias.stimuli.tables import FILE_HEADERS, READERS, Table, from_records, read_table
+
+MANIFEST_STEMS = ("manifest", "metadata")
+# .json and .txt files in a folder are mostly something else, so they are read only when passed by name.
+MANIFEST_SUFFIXES = READERS.keys() - {".json", ".txt"}
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0$")  # as pandas writes a column that once had a gap
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)")
+
+
+def is_manifest(name: str) -> bool:
+    """Whether a file is read as its folder's manifest without being named."""
+    stem, _, suffix = name.lower().rpartition(".")
+    return stem in MANIFEST_STEMS and f".{suffix}" in MANIFEST_SUFFIXES
+
+
+def only_manifest(manifests: Sequence[Path]) -> Path:
+    if len(manifests) > 1:
+        names = ", ".join(path.name for path in manifests)
+        raise InputError(f"{manifests[0].parent} has several manifests ({names}). Pass one.")
+    return manifests[0]
+
+
+def read_manifests(paths: Sequence[Path], root: Path, card: Card, cues: Sequence[str] | None) -> Listing:
+    """List the manifests of the folders under `root`, such as `train` and `test`, as one set."""
+    by_folder = defaultdict(list)
+    for path in paths:
+        by_folder[path.parent.relative_to(root).parts].append(path)
+    splits, records, problems = splits_of(by_folder), [], []
+    for folder, manifests in by_folder.items():
+        table = read_table(path := only_manifest(manifests))
+        file = file_column(table, str(path))
+        problems += [replace(problem, file=path.relative_to(root).as_posix()) for problem in table.problems]
+        for number, values in table.rows:
+            cells = dict(zip(table.header, values, strict=True))
+            name = cells.pop(file)
+            cells[FILE_HEADERS[0]] = name and posixpath.join(*folder, _slashes(name))
+            records.append((number, ({SPLIT: splits[folder]} if splits else {}) | cells))
+    table = from_records(records, root)
+    table.problems = problems
+    # Beside folders that may be the classes, a table's only column need not be the label.
+    may_be_classes = len(set(plain_paths(by_folder).values())) > 1
+    if may_be_classes and not (cues or card.cues) and not has_plain_cues(table, FILE_HEADERS[0]):
+        raise InputError(
+            f"{root}: it isn't plain whether the folders' names or their tables, such as {paths[0].relative_to(root)}, "
+            "hold the labels. Pick the tables' columns with --cues, or rename the tables to use the folders."
+        )
+    return read_manifest(table, root, card, cues, str(root))
 
 
 def read_manifest(table: Table, root: Path, card: Card, cues: Sequence[str] | None, where: str) -> Listing:
@@ -34,9 +82,10 @@ def read_manifest(table: Table, root: Path, card: Card, cues: Sequence[str] | No
             listing.problems.append(Problem(f"the cell under {file} is empty", row=number))
             continue
         id, path = files.find(cells[file])
-        if first_row.setdefault(id, number) != number:
+        if id in first_row:
             listing.problems.append(Problem(f"the file is also in row {first_row[id]}", id, number))
             continue
+        first_row[id] = number
         entry = Entry(id, path, {}, columns={name: tidy(cells[name]) for name in others}, row=number)
         for cue, name in columns.items():
             label = _WHOLE_NUMBER.sub(r"\1", tidy(cells[name]))
@@ -89,30 +138,40 @@ class _Files:
 
     def __init__(self, root: Path, cells: Sequence[str]) -> None:
         self.root = root
-        absolute = [Path(name) for cell in cells if os.path.isabs(name := _slashes(cell))]  # noqa: PTH117
+        folders = {posixpath.dirname(_slashes(cell)) for cell in cells}
+        absolute = [Path(folder) for folder in folders if Path(folder).is_absolute()]
         inside = all(path.is_relative_to(root) for path in absolute)
         # Ids leave out the part of a path that says where the set lies.
-        self.base = root if inside else Path(os.path.commonpath([path.parent for path in absolute]))
-        self._folders: dict[Path, dict[str, list[str]]] = {}
+        self.base = root if inside else Path(os.path.commonpath(absolute))
+        self._folder, self._names_in = cache(self._find_folder), cache(_names_in)
 
     def find(self, cell: str) -> tuple[str, Path]:
         """The id and the path of the file that a cell names."""
-        name = Path(_slashes(cell))
-        base, name = (self.base, name.relative_to(self.base)) if name.is_absolute() else (self.root, name)
-        parts: list[str] = []
-        for part in name.parts:
-            # Windows and macOS find a file whatever its case and the form of its accents.
-            same = self._names_in(base.joinpath(*parts)).get(_loosely(part), [])
-            parts.append(same[0] if len(same) == 1 else part)
-        return unicodedata.normalize("NFC", "/".join(parts)), base.joinpath(*parts)
+        folder, name = posixpath.split(_slashes(cell))
+        prefix, path = self._folder(folder)
+        name = self._as_stored(path, name)
+        return unicodedata.normalize("NFC", prefix + name), path / name
 
-    def _names_in(self, folder: Path) -> dict[str, list[str]]:
-        if folder not in self._folders:
-            names = self._folders[folder] = defaultdict(list)
-            with contextlib.suppress(OSError, ValueError):  # the check of the images reports it
-                for path in folder.iterdir():
-                    names[_loosely(path.name)].append(path.name)
-        return self._folders[folder]
+    def _find_folder(self, text: str) -> tuple[str, Path]:
+        name, prefix = Path(text), ""
+        path, name = (self.base, name.relative_to(self.base)) if name.is_absolute() else (self.root, name)
+        for part in name.parts:
+            part = self._as_stored(path, part)
+            prefix, path = f"{prefix}{part}/", path / part
+        return prefix, path
+
+    def _as_stored(self, folder: Path, name: str) -> str:
+        """Windows and macOS find a file whatever its case and the form of its accents."""
+        same = self._names_in(folder).get(_loosely(name), [])
+        return same[0] if len(same) == 1 else name
+
+
+def _names_in(folder: Path) -> dict[str, list[str]]:
+    names = defaultdict(list)
+    with contextlib.suppress(OSError, ValueError):  # the check of the images reports it
+        for name in os.listdir(folder):  # noqa: PTH208 - a Path for each file is slow
+            names[_loosely(name)].append(name)
+    return names
 
 
 def _loosely(name: str) -> str:

@@ -59,7 +59,7 @@ def header_name(text: str) -> str:
     return tidy(text).lower()
 
 
-def _from_records(records: Iterable[tuple[int, dict[str, Any]]], path: Path) -> Table:
+def from_records(records: Iterable[tuple[int, dict[str, Any]]], path: Path) -> Table:
     rows: list[tuple[int, dict[str, str]]] = []
     for number, record in records:
         refuse_too_many(len(rows) + 1, path)
@@ -156,7 +156,7 @@ def _read_json(path: Path) -> Table:
                 problems.append(Problem("the row is not a JSON object", row=number))
 
     try:
-        table = _from_records(records(), path)
+        table = from_records(records(), path)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({first_line(error)}).") from error
     if problems and not table.rows:
@@ -173,7 +173,7 @@ def _read_parquet(path: Path) -> Table:
         with pyarrow.parquet.ParquetFile(path) as file:
             refuse_too_many(file.metadata.num_rows, path)
             names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-            return _from_records(enumerate(file.read(names).to_pylist(), 1), path)
+            return from_records(enumerate(file.read(names).to_pylist(), 1), path)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path} is not a whole Parquet file ({first_line(error)}).") from error
 
