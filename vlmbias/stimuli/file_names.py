@@ -257,16 +257,3 @@ def _fitting(splits: dict[str, _Split], count: int) -> dict[str, tuple[Part, ...
         for own, tail in tails.items()
         if forms[own] in usual or _VARIANT_NUMBERS.fullmatch(tail)
     }
-
-
-def named_as_conflicts(names: dict[str, list[Part]], classes: dict[str, str]) -> bool:
-    """Names such as `cat/img1-crop2.png` fit the form by accident, and are told by their labels."""
-    named = {id: [spelling_key(label) for label, _ in parts] for id, parts in names.items() if parts}
-    if 2 * len(named) < len(names):
-        return False
-    if len(set(classes.values())) < 2:
-        return True
-    first, second = ({labels[place] for labels in named.values()} for place in (0, 1))
-    if any(spelling_key(classes[id]) in labels for id, labels in named.items()):
-        return min(len(first), len(second)) > 1
-    return len(first) > 1 and bool(first & second)
