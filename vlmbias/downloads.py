@@ -1,6 +1,8 @@
 """Files from a pinned GitHub commit: checked by their content, cached, and there either whole or not at all."""
 
+import contextlib
 import hashlib
+import itertools
 import logging
 import os
 import shutil
@@ -23,6 +25,9 @@ from vlmbias.files import cache_dir, file_digest
 logger = logging.getLogger(__name__)
 
 ARCHIVE_FAULTS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError)
+
+_FOLDERS_SEARCHED = 2_000
+_LARGEST_COPY = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class Download:
 def fetch(download: Download, *, local: Path | None = None, import_command: str) -> Path:
     """Return the cached folder of the files, which come on first use from GitHub or from a local copy.
 
-    `local` is the folder itself, a clone of the repository, or GitHub's archive of it. `import_command` is what
+    `local` is the folder itself, one above it such as a clone, or GitHub's archive. `import_command` is what
     a user would type to give one, and is shown if the download fails.
     """
     if local is None:
@@ -144,12 +149,9 @@ def _download(download: Download, into: Path, import_command: str) -> None:
 
 def _import(download: Download, local: Path, into: Path) -> None:
     if local.is_dir():
-        folder = local / download.folder if (local / download.folder).is_dir() else local
-        for path in folder.glob(download.pattern):
-            relative = PurePosixPath(path.relative_to(folder).as_posix())
-            if path.is_file() and download.wants(relative):
-                with path.open("rb") as file:
-                    _save(file, into / relative)
+        for relative, path in _find_copy(download, local).items():
+            with path.open("rb") as file:
+                _save(file, into / relative)
     elif local.is_file():
         try:
             _extract(download, local, into)
@@ -158,11 +160,31 @@ def _import(download: Download, local: Path, into: Path) -> None:
     else:
         raise InputError(f"{local} does not exist.")
     if folder_digest(into) != download.digest:
-        count = sum(path.is_file() for path in into.rglob("*"))
         raise InputError(
-            f"{local} is not a copy of {download.name}: its {count:,} files like {download.pattern} don't match "
-            f"the checksum of {download.folder} in {hide_credentials(download.url)}."
+            f"{local} is not a copy of {download.name}, and holds none: no files like {download.pattern} there match "
+            f"its checksum. Give the folder {download.folder} of {hide_credentials(download.url)}, or that archive."
         )
+
+
+def _find_copy(download: Download, local: Path) -> dict[str, Path]:
+    """The wanted files, from whichever folder at or not far below `local` has them all unchanged."""
+    near = list(itertools.islice(_folders_below(local), _FOLDERS_SEARCHED))
+    likely = [folder / download.folder for folder in near] + [folder for folder in near if folder.name == download.name]
+    for folder in filter(os.path.isdir, dict.fromkeys([*likely, *near])):
+        with contextlib.suppress(OSError):  # a folder beside the copy may be someone else's
+            paths = {PurePosixPath(path.relative_to(folder).as_posix()): path for path in folder.glob(download.pattern)}
+            files = {str(name): path for name, path in paths.items() if path.is_file() and download.wants(name)}
+            is_small = sum(path.stat().st_size for path in files.values()) <= _LARGEST_COPY
+            if is_small and tree_digest({name: file_digest(path) for name, path in files.items()}) == download.digest:
+                return files
+    return {}
+
+
+def _folders_below(top: Path) -> Iterator[Path]:
+    """The folder and those up to three levels below it, the nearest first."""
+    yield top
+    for pattern in ("[!.]*/", "[!.]*/[!.]*/", "[!.]*/[!.]*/[!.]*/"):
+        yield from top.glob(pattern)
 
 
 def _extract(download: Download, archive: Path, into: Path) -> None:

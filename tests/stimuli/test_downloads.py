@@ -107,13 +107,26 @@ def test_what_a_killed_process_left_is_not_used(github):
     assert contents(fetch(WANTED, import_command="")) == FILES
 
 
-@pytest.mark.parametrize("form", ["repo-c0ffee/data/raw", "repo-c0ffee", "copy.tar.gz", "copy.zip"])
+@pytest.mark.parametrize(
+    "form", ["repo-c0ffee/data/raw", "repo-c0ffee/data", "repo-c0ffee", ".", "copy.tar.gz", "copy.zip"]
+)
 def test_a_local_copy_is_imported_without_a_request(github, tmp_path, form):
     (tmp_path / "copy.tar.gz").write_bytes(github_archive(FILES | {"a/._1.csv": b"clutter"}))
     shutil.unpack_archive(tmp_path / "copy.tar.gz", tmp_path, filter="data")
     shutil.make_archive(tmp_path / "copy", "zip", tmp_path, "repo-c0ffee")
     assert contents(fetch(WANTED, local=tmp_path / form, import_command="")) == FILES
     assert github.asked == []
+
+
+def test_a_renamed_copy_is_found_among_look_alikes_or_the_wanted_folder_is_named(github, tmp_path):
+    for folder, files in (("changed", FILES | {"a/1.csv": b"One"}), ("mine", FILES)):
+        with pytest.raises(InputError, match=r"does not exist|Give the folder data/raw of http") as refusal:
+            fetch(WANTED, local=tmp_path / "sets", import_command="")
+        for name, content in files.items():
+            (tmp_path / "sets" / folder / name).parent.mkdir(parents=True)
+            (tmp_path / "sets" / folder / name).write_bytes(content)
+    assert "Give the folder" in str(refusal.value)
+    assert contents(fetch(WANTED, local=tmp_path / "sets", import_command="")) == FILES
 
 
 def test_a_wrong_copy_is_refused_and_the_cache_kept(github, tmp_path):
@@ -136,8 +149,8 @@ def test_fetch_and_list_on_the_command_line(github, data, cli):
     failed = cli("stimuli", "fetch", "cue-conflict")
     assert (failed.status, "vlmbias stimuli fetch cue-conflict --from" in failed.err) == (1, True)
     assert cli("stimuli", "fetch", "edges", "--from", data / "silhouettes").status == 2
-    for name in ("cue-conflict", "edges"):
-        assert "Geirhos" in cli("stimuli", "fetch", name, "--from", data / name).out
+    for name, copy in (("cue-conflict", data / "cue-conflict"), ("edges", data)):
+        assert "Geirhos" in cli("stimuli", "fetch", name, "--from", copy).out
     assert [s["name"] for s in cli("stimuli", "list", "--json").json["sets"] if s["cached"]] == [
         "cue-conflict",
         "edges",

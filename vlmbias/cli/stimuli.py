@@ -53,7 +53,7 @@ def fetch(name: str, *, local: Annotated[Path | None, Parameter(name="--from")] 
     name
         A name from `vlmbias stimuli list`.
     local
-        A copy to import instead of downloading: the set's folder, a clone of its repository, or GitHub's archive.
+        A copy to import instead of downloading: the set's folder, one above it such as a clone, or GitHub's archive.
     json
         Print one JSON object.
     """
