@@ -148,4 +148,7 @@ class SelfTester(Protocol):
 
 
 def pixel_digest(image: Image) -> str:
-    return hashlib.sha256(f"{image.mode}{image.size}".encode() + image.tobytes()).hexdigest()
+    digest = hashlib.sha256(f"{image.mode}{image.size}".encode())
+    for top in range(0, image.height, 64):  # all the bytes of a large photo at once would be copied three times
+        digest.update(image.crop((0, top, image.width, min(top + 64, image.height))).tobytes())
+    return digest.hexdigest()

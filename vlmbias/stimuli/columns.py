@@ -24,7 +24,9 @@ def find_column(table: Table, name: str) -> str | None:
 
 
 def file_column(table: Table, where: str) -> str:
-    images = [name for name in table.header if 2 * sum(map(is_image, table.column(name))) > len(table.rows)]
+    step = len(table.rows) // 1000 + 1
+    cells = {name: table.column(name)[::step] for name in table.header}
+    images = [name for name, some in cells.items() if 2 * sum(map(is_image, some)) > len(some)]
     named = [name for name in images or table.header if spelling_key(name) in FILE_HEADERS]
     choices = [name for name in named if name == FILE_HEADERS[0]] or named or images
     if not choices:

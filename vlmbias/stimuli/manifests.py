@@ -138,7 +138,7 @@ class _Files:
 
     def __init__(self, root: Path, cells: Sequence[str]) -> None:
         self.root = root
-        folders = {posixpath.dirname(_slashes(cell)) for cell in cells}
+        folders = map(_slashes, {cell[: max(cell.rfind("/"), cell.rfind("\\")) + 1] for cell in cells})
         absolute = [Path(folder) for folder in folders if Path(folder).is_absolute()]
         inside = all(path.is_relative_to(root) for path in absolute)
         # Ids leave out the part of a path that says where the set lies.

@@ -1,5 +1,7 @@
 """The pixels that an observer gets: a stimulus's image, brought to the size that levels are meant for and perturbed."""
 
+import logging
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,6 +11,8 @@ from vlmbias.stimuli.filters import BAND_IMAGE_SIZE
 from vlmbias.stimuli.images import LARGE_PIXELS, Display, UnreadableImage, centre_crop, read_image, stored_size
 from vlmbias.stimuli.perturbations import BAND_NOISE, Perturbation
 from vlmbias.stimuli.sets import Stimulus, StimulusSet
+
+logger = logging.getLogger(__name__)
 
 IMAGE_SIZE = 224
 """The short side of the images for which every level was published."""
@@ -26,7 +30,7 @@ def size_for(stimuli: StimulusSet, perturbation: Perturbation | None) -> int | N
     """
     key = stimuli.digest, _frames(perturbation)
     if key not in _NEEDS_RESIZING:
-        sizes = map(_stored_size, stimuli.stimuli)
+        sizes = _stored_sizes(stimuli)
         _NEEDS_RESIZING[key] = any(_scaled(size, IMAGE_SIZE, _frames(perturbation)) != size for size in sizes)
     return IMAGE_SIZE if _NEEDS_RESIZING[key] else None
 
@@ -67,6 +71,13 @@ def _sized(path: Path, digest: str, display: Display, image_size: int | None, fr
 
 
 _kept = lru_cache(maxsize=512)(_sized)
+
+
+def _stored_sizes(stimuli: StimulusSet) -> Iterator[tuple[int, int]]:
+    for count, stimulus in enumerate(stimuli.stimuli, 1):
+        if count % 50_000 == 0:
+            logger.info("Read the sizes of %s of %s images.", f"{count:,}", f"{len(stimuli.stimuli):,}")
+        yield _stored_size(stimulus)
 
 
 def _stored_size(stimulus: Stimulus) -> tuple[int, int]:
