@@ -69,6 +69,10 @@ def test_a_folder_with_two_manifests_is_refused(tmp_path):
     ("text", "message"),
     [
         ("cues = [", "not valid TOML"),
+        ('images = "data\\list.csv"', "forward slashes"),
+        ("cues\xa0= []", "non-breaking spaces"),
+        ('background = "blakc"', "background: unknown color"),
+        ("white = 0", "white: Input should be greater than 0"),
         ('lables = ["a"]', "Did you mean 'labels'"),
         ('cues = "shape"', "cues: should be a list"),
         ('labels = ["fox", "Fox"]', "'Fox' twice"),

@@ -1,5 +1,8 @@
 """Deep and transparent images: the picture with its contrast, or a refusal that names the file."""
 
+import base64
+import io
+import re
 import struct
 
 import cv2
@@ -7,7 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+import vlmbias
 from tests.stimuli.samples import write_card, write_images
+from tests.stimuli.test_measuring import FirstOption
 from vlmbias.errors import InputError
 from vlmbias.files import content_key
 from vlmbias.stimuli import load_stimuli, make_silhouette_texture, read_image
@@ -150,6 +155,16 @@ def test_other_transparent_images_lie_on_white(tmp_path, image):
     image.save(tmp_path / "cat1-dog1.png")
     expected = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     assert (shown(tmp_path) == np.asarray(expected)).all()
+
+
+def test_a_reports_thumbnail_has_the_ground_that_the_model_saw(tmp_path):
+    (root := tmp_path / "set").mkdir()
+    drawing("white", "white").save(write_card(root, 'background = "black"') / "cat1-dog1.png")
+    vlmbias.measure(FirstOption(), root, out=tmp_path / "run", progress=False)
+    vlmbias.write_report(tmp_path / "run", tmp_path / "report.html")
+    (content,) = re.findall(r"data:image/jpeg;base64,([\w+/=]+)", (tmp_path / "report.html").read_text())
+    pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(content))))
+    assert (pixels[0, 0].max() < 10, pixels[32, 32].min() > 245) == (True, True)
 
 
 def test_white_cut_outs_still_serve_as_masks(tmp_path):

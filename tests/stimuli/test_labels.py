@@ -169,6 +169,8 @@ SLIPS = [
     ("\u0441\u0430\u0442", "cat"),
     ("b0at", "boat"),
     ("cat.", "cat"),
+    ("**cat**", "cat"),
+    ("<b>cat</b>&nbsp;", "cat"),
     ("cafe", "café"),
     ("polar baer", "polar bear"),
     ("key board", "keyboard"),

@@ -96,6 +96,8 @@ def test_western_code_pages_are_read_and_others_refused(root):
         ("m.csv", "file,label,left,right\nimg/a.png,fox,sun,moon\nimg/b.png,owl,moon,sun", "Pick them with --cues"),
         ("m.csv", "photo,mask,label\nimg/a.png,img/b.png,fox", "image files in photo and mask"),
         ("m.csv", CLEAN.replace("day", '"day', 1), "row 2: a quotation mark is left open"),
+        ("m.csv", "file,shape,texture\nimg/a.png,fox,\nimg/b.png,owl,", "the column texture is empty"),
+        ("m.jsonl", '{"file": "img/a.png", "label": ["fox", "owl"]}', "a list under label"),
         ("m.jsonl", "[1, 2]", "not a JSON object"),
         ("m.json", "[{", "not valid JSON"),
         ("m.parquet", CLEAN, "not a whole Parquet file"),
@@ -142,6 +144,12 @@ def test_absolute_paths_give_ids_that_do_not_say_where_the_set_lies(root):
     (root / "lists").mkdir()
     (root / "lists/m.csv").write_text(CLEAN.replace("img/", f"{root}/img/"), encoding="utf-8")
     assert [s.id for s in load_stimuli(root / "lists/m.csv").stimuli] == ["a.png", "b.png", "c.png", "d.png"]
+
+
+@pytest.mark.parametrize("old", ["C:\\Users\\me\\set\\img\\", "\\\\server\\share\\img\\", "/home/nobody/set/img/"])
+def test_absolute_paths_of_another_machine_are_found_beside_the_manifest(root, old):
+    (root / "m.csv").write_text(CLEAN.replace("img/", old), encoding="utf-8")
+    assert [s.path for s in load_stimuli(root / "m.csv").stimuli] == [root / row[0] for row in ROWS]
 
 
 def test_check_lists_every_problem_with_its_file_and_row(root, cli):

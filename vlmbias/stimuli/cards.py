@@ -20,6 +20,12 @@ CARD_FILE = "card.toml"
 STANDARD = "cue-conflict"
 """The known set whose conventions a folder without a card follows."""
 
+_HINTS = {
+    "\\": "Write a path with forward slashes.",
+    "“": "Quotation marks must be straight ones.",
+    "\xa0": "Replace its non-breaking spaces with plain ones.",
+}
+
 
 def _not_blank(text: str) -> str:
     if not tidy(text):
@@ -115,10 +121,12 @@ def repeated(names: Sequence[str]) -> str | None:
 
 
 def read_card(path: Path) -> Card:
+    text = read_text(path)
     try:
-        return Card.model_validate(tomllib.loads(read_text(path)))
+        return Card.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {first_line(error)}.") from error
+        hints = "".join(f" {hint}" for mark, hint in _HINTS.items() if mark in text)
+        raise InputError(f"{path} is not valid TOML: {first_line(error)}.{hints}") from error
     except ValidationError as error:
         raise InputError(f"{path}: {'; '.join(_explain(fault) for fault in error.errors()[:5])}.") from error
 

@@ -93,6 +93,9 @@ def _is_no_label(name: str, values: set[str]) -> bool:
 def _plain_cues(table: Table, others: list[str], where: str) -> dict[str, str]:
     values, known = _candidates(table, others), _known_cues()
     candidates, merged = list(values), _cue_groups(values)
+    for names in known:
+        if set(names) <= set(others) and (empty := set(names) - set(values)):
+            raise InputError(f"{where}: the column {min(empty)} is empty. Fill it in, or pick the cues with --cues.")
     plausible = [name for name in candidates if not _is_no_label(name, values[name])]
     if not merged and len(plausible) == 1 and {*candidates} <= {*plausible, SPLIT}:
         merged = [set(plausible)]

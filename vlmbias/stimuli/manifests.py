@@ -24,6 +24,8 @@ MANIFEST_STEMS = ("manifest", "metadata")
 MANIFEST_SUFFIXES = READERS.keys() - {".json", ".txt"}
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_LIST = re.compile(r"""\[(["'\d].*)?\]|\{["'].*\}""")
+_WINDOWS_ROOT = re.compile(r"^(?://|(?=[A-Za-z]:/))")
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0$")  # as pandas writes a column that once had a gap
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)")
 
@@ -91,6 +93,8 @@ def read_manifest(table: Table, root: Path, card: Card, cues: Sequence[str] | No
             label = _WHOLE_NUMBER.sub(r"\1", tidy(cells[name]))
             if not label or _SPREADSHEET_ERROR.fullmatch(label):
                 listing.problems.append(Problem(f"there is no label under {name}", id, number))
+            elif _LIST.fullmatch(label):
+                listing.problems.append(Problem(f"there is a list under {name}, and not one label", id, number))
             elif _CONTROL.search(label):
                 listing.problems.append(Problem(f"the label {label!r} holds a control character", id, number))
             else:
@@ -143,6 +147,7 @@ class _Files:
         inside = all(path.is_relative_to(root) for path in absolute)
         # Ids leave out the part of a path that says where the set lies.
         self.base = root if inside else Path(os.path.commonpath(absolute))
+        self._moved_to = self.base if inside or self.base.is_dir() else _new_place(self.base, root, cells[0])
         self._folder, self._names_in = cache(self._find_folder), cache(_names_in)
 
     def find(self, cell: str) -> tuple[str, Path]:
@@ -154,7 +159,7 @@ class _Files:
 
     def _find_folder(self, text: str) -> tuple[str, Path]:
         name, prefix = Path(text), ""
-        path, name = (self.base, name.relative_to(self.base)) if name.is_absolute() else (self.root, name)
+        path, name = (self._moved_to, name.relative_to(self.base)) if name.is_absolute() else (self.root, name)
         for part in name.parts:
             part = self._as_stored(path, part)
             prefix, path = f"{prefix}{part}/", path / part
@@ -164,6 +169,15 @@ class _Files:
         """Windows and macOS find a file whatever its case and the form of its accents."""
         same = self._names_in(folder).get(_loosely(name), [])
         return same[0] if len(same) == 1 else name
+
+
+def _new_place(base: Path, root: Path, cell: str) -> Path:
+    """Where a folder of another machine lies here: under the manifest's folder, with as much of its path as fits."""
+    file = Path(_slashes(cell))
+    if not file.is_relative_to(base):
+        return base
+    places = (root.joinpath(*base.parts[start:]) for start in range(1, len(base.parts) + 1))
+    return next((place for place in places if (place / file.relative_to(base)).is_file()), base)
 
 
 def _names_in(folder: Path) -> dict[str, list[str]]:
@@ -179,4 +193,5 @@ def _loosely(name: str) -> str:
 
 
 def _slashes(cell: str) -> str:
-    return posixpath.normpath(cell.strip("\ufeff\u200b").replace("\\", "/"))
+    name = posixpath.normpath(cell.strip('\ufeff\u200b\u202a"').replace("\\", "/"))
+    return name if os.name == "nt" else _WINDOWS_ROOT.sub("/", name)

@@ -14,6 +14,7 @@ from vlmbias.stimuli.listing import spelling_key
 
 # Cyrillic and Greek letters, and digits, that pass for Latin letters.
 _LOOK_ALIKES = str.maketrans("авсеһніјкморѕтухαβεηικμνορτυχ01", "abcehhijkmopstyxabehikmvoptuxol")
+_MARKS = re.compile(r"</?\w+>|&\w+;|[\s.,;:!?*()\[\]'‘’\"“”`\u0300-\u036f\u2010-\u2015-]")
 _PLURALS = (("", "s"), ("", "es"), ("y", "ies"), ("f", "ves"), ("fe", "ves"), ("man", "men"), ("ouse", "ice"))
 _LANGUAGES = ("en", "de", "es", "fr", "it", "nl", "pt", "ru")
 _RAREST = 50
@@ -66,7 +67,7 @@ def _judge(rare: str, common: str, keys: Mapping[str, str], *, is_rare: bool) ->
     if _numbers(first) and _numbers(second) and _numbers(first) != _numbers(second):
         return None
     if len(_bare(first)) > 1 and _bare(first) == _bare(second):
-        return Slip(rare, common, "they differ only in spaces, punctuation, accents or letters that look alike")
+        return Slip(rare, common, "they differ only in spaces, punctuation, markup, accents or letters that look alike")
     own, other = ([word for word in _words(a) if word not in _words(b)] for a, b in ((first, second), (second, first)))
     if len(own) != 1 or len(other) != 1 or max(len(own[0]), len(other[0])) < 3:
         return None
@@ -121,7 +122,7 @@ def _plain(label: str) -> str:
 
 
 def _bare(key: str) -> str:
-    unmarked = re.sub(r"[\s.,;:!?'’\"`\u0300-\u036f\u2010-\u2015-]", "", unicodedata.normalize("NFD", key))
+    unmarked = _MARKS.sub("", unicodedata.normalize("NFD", key))
     return unmarked if _numbers(key) == [key] else unmarked.translate(_LOOK_ALIKES)
 
 
