@@ -57,10 +57,23 @@ def test_labels_that_are_parsed_again_need_not_be_readable(tmp_path):
     assert score(log, reparse=True)[0].hits == {"shape": 1, "texture": 0}
 
 
-def test_a_class_with_two_spellings_is_refused(tmp_path):
-    with pytest.raises(InputError, match="'airplane' is not a label, and may mean 'aeroplane'"):
-        score(write_trials(tmp_path / "log.csv", "aeroplane1>airplane cat1>cat"))
-    assert score(write_trials(tmp_path / "log.csv", "fox1>wolf owl1>owl"))[0].accuracy == 0.5
+@pytest.mark.parametrize(
+    ("trials", "slip"),
+    [("aeroplane1>airplane cat1>cat", "'aeroplane' .* 'airplane'"), ("wolf1>wolf wolf2>wolves", "'wolves' .* 'wolf'")],
+)
+def test_a_class_with_two_spellings_is_refused(tmp_path, trials, slip):
+    with pytest.raises(InputError, match=slip):
+        score(write_trials(tmp_path / "log.csv", trials))
+
+
+def test_a_log_may_have_labels_of_its_own(tmp_path):
+    trials = "fox1>wolf owl1>owl glass1>glass glasses1>glasses"
+    assert score(write_trials(tmp_path / "log.csv", trials))[0].accuracy == 0.75
+
+
+def test_a_respelled_response_does_not_change_the_kind_of_log(tmp_path):
+    log = written(tmp_path, "image,response,pred_label,pred_conf", "cat1-dog1,Cat.,cat,0.5", "cat2-dog1,dog,dog,0.5")
+    assert score(log)[0].readout == "zero-shot"
 
 
 @pytest.mark.parametrize("odd", ["", "cat-0004-dog-1>dog"])

@@ -8,6 +8,7 @@ from tests.report.pages import chapters_of
 from tests.scoring.logs import write_trials
 from tests.scoring.runs import save_run
 from vlmbias.errors import InputError
+from vlmbias.probes.model_figures import gather
 from vlmbias.scoring import compare, consistency_matrix, export, load_sources, score
 from vlmbias.scoring.known_sets import known_set
 
@@ -64,6 +65,18 @@ def test_nothing_else_pairs_them(photos_and_fur, tmp_path):
     write_trials(tmp_path / "logs" / "net.csv", POOR, code="org")
     shifts = {r.condition: r.shift and r.shift.accuracy for r in score(tmp_path / "logs", baseline="human+org")}
     assert shifts == {"human+org": None, "net+org": -0.5, "human+tex": None}
+
+
+def test_correlate_gives_each_experiment_its_own_column(tmp_path):
+    logs = [
+        write_trials(tmp_path / f"{model}-{code}.csv", trials, subj=model, code=code)
+        for model, code, trials in [("a", "org", GOOD), ("b", "org", POOR), ("c", "tex", POOR)]
+    ]
+    table = gather(logs, prompt=None, name=None, group=None).table
+    assert {name: cells.dropna().to_dict() for name, cells in table.items()} == {
+        "org:accuracy": {"a": 0.75, "b": 0.25},
+        "tex:accuracy": {"c": 0.25},
+    }
 
 
 def test_an_export_keeps_what_its_log_says(photos_and_fur, tmp_path):

@@ -96,3 +96,10 @@ def test_a_copy_of_a_persons_file_is_refused_and_a_second_session_is_not(folder)
     shutil.copy(folder / "02.csv", folder / "02 - Copy.csv")
     with pytest.raises(InputError, match=r"02\.csv, line 2: .* subject-02 already has in 02 - Copy\.csv"):
         score(folder)
+
+
+def test_a_person_who_is_left_in_a_workbook_is_pointed_out(folder, caplog):
+    for name in ("02.xlsx", "03.xlsx"):
+        (folder / name).touch()
+    score(folder)
+    assert "03.xlsx is not read" in caplog.text and "02.xlsx" not in caplog.text

@@ -63,3 +63,9 @@ def test_the_parent_of_the_logs_names_their_folders(cli, data, parent, wanted):
     outcome = cli("score", data / parent)
     assert outcome.status == 2
     assert wanted in outcome.err
+
+
+def test_people_are_found_below_the_folder_that_from_names(cli, cache, data):
+    (result,) = cli("score", "human-silhouettes", "--from", data / "human", "--json").json["results"]
+    trials = plain_trials(data / "human/silhouettes")
+    assert result["accuracy"] == approx((trials["object_response"] == trials["category"]).mean())

@@ -12,7 +12,7 @@ from vlmbias.probes.finding import image_size_of, probe_results
 from vlmbias.probes.results import CriticalBand, ProbeResult
 from vlmbias.prompts import NEUTRAL
 from vlmbias.runs.folder import RunFolder
-from vlmbias.stimuli.cards import STANDARD, known_card
+from vlmbias.scoring.known_sets import name_of_log_set
 from vlmbias.trials import Block
 
 # A bias with one of these warnings is noise, and would pass for a data point.
@@ -74,7 +74,7 @@ def _origin(result: Result | ProbeResult) -> str:
 def _set_name(block: Block, digests: dict[str, str]) -> str:
     folder = RunFolder(block.source)
     if not folder.exists:
-        return STANDARD if block.cues == known_card(STANDARD).cues else "log"
+        return name_of_log_set(block)
     stimuli = folder.record.stimuli
     if digests.setdefault(stimuli.name, stimuli.digest) != stimuli.digest:
         raise InputError(

@@ -55,7 +55,7 @@ def stored_labels(sheet: Sheet, column: str, labels: Sequence[str]) -> pd.Series
     found = {cell: cell if cell in labels else spelled.get(word_key(cell)) for cell in cells.unique()}
     strange = [cell for cell, label in found.items() if label is None and word_key(cell) not in NO_ANSWER]
     for cell in strange:
-        refuse_lookalike(sheet, column, cell, labels)
+        _refuse_lookalike(sheet, column, cell, labels)
     # Class numbers or option letters would all pass for invalid trials.
     is_code = cells.isin([cell for cell in strange if re.fullmatch(r"[a-z]|n?\d+(?:[.,]0)?", word_key(cell))])
     if is_code.sum() > cells.map(found).notna().sum():
@@ -66,7 +66,7 @@ def stored_labels(sheet: Sheet, column: str, labels: Sequence[str]) -> pd.Series
     return cells.map(found)
 
 
-def refuse_lookalike(sheet: Sheet, column: str, word: str, labels: Collection[str]) -> None:
+def _refuse_lookalike(sheet: Sheet, column: str, word: str, labels: Collection[str]) -> None:
     """Stop at a word that may mean a label. Counted as another answer, it would take hits from that class alone."""
     key, keys = word_key(word), {word_key(label): label for label in labels}
     synonyms = known_card(STANDARD).synonyms

@@ -1,6 +1,7 @@
 """The layout of texture-vs-shape and model-vs-human, which holds the trials of people and of models alike."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
@@ -15,7 +16,6 @@ from vlmbias.runs.logged import (
     conflict_names,
     cue_columns,
     numbered,
-    refuse_lookalike,
     refuse_namesakes,
     stem,
     stored_labels,
@@ -24,6 +24,7 @@ from vlmbias.runs.logged import (
 from vlmbias.runs.sheets import Sheet
 from vlmbias.stimuli.cards import STANDARD, known_card
 from vlmbias.stimuli.file_names import read_names
+from vlmbias.stimuli.slips import likely_slips
 from vlmbias.trials import CUE, Block
 
 HUMAN = "human"
@@ -125,7 +126,7 @@ def _block(rows: pd.DataFrame, sheets: Sequence[Sheet], source: str, condition: 
     if rows["parts"].map(len).nunique() > 1:
         raise InputError(f"{source} mixes trials on conflict stimuli with others. Put each kind in its own folder.")
     own = [sheets[place].rows(pd.Index(part["line"])) for place, part in rows.groupby("sheet")]
-    labels, cues = _labels(rows, own), card.cues if first["parts"] else card.cues[:1]
+    labels, cues = _labels(rows, source), card.cues if first["parts"] else card.cues[:1]
     category, answers = (
         pd.concat([stored_labels(sheet, column, labels) for sheet in own]).set_axis(rows.index)
         for column in ("category", "object_response")
@@ -148,21 +149,20 @@ def _block(rows: pd.DataFrame, sheets: Sequence[Sheet], source: str, condition: 
     return Block(source, model, None, condition, None, cues, labels, numbered(trials), perturbation)
 
 
-def _labels(rows: pd.DataFrame, sheets: Sequence[Sheet]) -> tuple[str, ...]:
+def _labels(rows: pd.DataFrame, source: str) -> tuple[str, ...]:
     """The standard labels if they cover all that was shown, and otherwise those that were shown or answered."""
     standard = known_card(STANDARD).labels
-    shown = {*rows["category"], *(part.label for parts in set(rows["parts"]) for part in parts)}
+    shown = Counter([*rows["category"], *(part.label for parts in rows["parts"] for part in parts[1:])])
     if set(map(word_key, shown)) <= set(standard):
         return standard
-    answered = {answer for answer in set(rows["response"]) if word_key(answer) not in NO_ANSWER}
-    shown_keys, answered_keys = set(map(word_key, shown)), set(map(word_key, answered))
-    never_answered = [label for label in sorted(shown) if word_key(label) not in answered_keys]
+    answered = Counter(answer for answer in rows["response"] if word_key(answer) not in NO_ANSWER)
+    spelled = {word_key(label): label for label in sorted(answered) + sorted(shown)}
+    counts = Counter(spelled[word_key(label)] for label in (shown + answered).elements())
     # A class that is shown under one spelling and answered under another would never be hit.
-    for sheet in sheets:
-        for answer in sorted(answered):
-            if word_key(answer) not in shown_keys:
-                refuse_lookalike(sheet, "object_response", answer, never_answered)
-    return tuple(sorted({word_key(label): label for label in sorted(answered) + sorted(shown)}.values()))
+    both = set(map(word_key, shown)) & set(map(word_key, answered))
+    for slip in likely_slips(counts, vouched=[spelled[key] for key in both]):
+        raise InputError(f"In {source}, {slip}. Spell each class in one way.")
+    return tuple(sorted(spelled.values()))
 
 
 def table(block: Block) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from vlmbias.trials import Block
 
 logger = logging.getLogger(__name__)
 
+_WORKBOOKS = (".xlsx", ".xls", ".ods")
 _DEEPEST, _HINTS = 4, 5
 _NOT_TEXT = (b"PK\x03\x04", b"PAR1", b"\x89PNG", b"\xff\xd8\xff", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"%PDF")
 
@@ -67,6 +68,9 @@ def _read_files(path: Path, reparse: bool) -> list[Block]:
 def _logs_in(folder: Path) -> Sequence[Path]:
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
     if files := [path for path in entries if path.suffix.lower() in (".csv", ".tsv") and path.is_file()]:
+        stems = {file.stem for file in files}
+        for book in (path for path in entries if path.suffix.lower() in _WORKBOOKS and path.stem not in stems):
+            logger.warning("%s is not read. If it holds trials, save it as CSV.", book)
         return files
     raise InputError(f"{folder} has no run.json and no CSV logs.{_folders_below(folder)}")
 

@@ -11,7 +11,16 @@ import pandas as pd
 
 from vlmbias.errors import InputError
 from vlmbias.runs.image_sets import IMAGE_SET, set_of_experiment
-from vlmbias.runs.logged import conflict_names, cue_columns, numbered, refuse_namesakes, stem, stored_labels
+from vlmbias.runs.logged import (
+    NO_ANSWER,
+    conflict_names,
+    cue_columns,
+    numbered,
+    refuse_namesakes,
+    stem,
+    stored_labels,
+    word_key,
+)
 from vlmbias.runs.sheets import Sheet, header_key
 from vlmbias.stimuli.cards import STANDARD, known_card
 from vlmbias.trials import LOGP, Block
@@ -93,7 +102,8 @@ def _task(sheet: Sheet, labels: Sequence[str]) -> str:
     if "pred_llm_judge" in sheet:
         return "caption"
     responses, scored = sheet.text("response"), (sheet.numbers("pred_conf").between(0, 1, inclusive="neither")).any()
-    if "response" not in sheet or ("timestamp" not in sheet and "pred_label" in sheet and responses.isin(labels).all()):
+    are_labels = responses.map(word_key).isin([*labels, *NO_ANSWER]).all()
+    if "response" not in sheet or ("timestamp" not in sheet and "pred_label" in sheet and are_labels):
         return "zero-shot" if scored else "classifier"
     return "caption" if scored and responses.str.split().str.len().median() > 2 else "vqa"
 

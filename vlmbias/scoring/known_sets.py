@@ -52,13 +52,23 @@ def set_of_log(block: Block) -> str | None:
     if said and said.known != reference.stimuli:
         return said.known
     is_export = (block.trials["id"] != block.trials["image"]).any()  # a run's ids are paths, and a log's are stems
-    if (is_export and not said) or not has_standard_names(block):
+    if (is_export and not said) or not _has_standard_names(block):
         return None
     conflicts = block.trials["id"][is_conflict(block)].nunique()
     return reference.stimuli if conflicts == reference.table["n"].iloc[0] else None
 
 
-def has_standard_names(block: Block) -> bool:
+def name_of_log_set(block: Block) -> str:
+    """A name that logs share only if they may have seen the same images."""
+    said = logged_set(block)
+    if said and said.kind != "digest":
+        return said.name
+    if _has_standard_names(block):
+        return published().stimuli
+    return f"log-{said.name}" if said else "log"
+
+
+def _has_standard_names(block: Block) -> bool:
     """Whether the cues, labels and names are those of the published models' set: `cat1-dog2`, not `cat1-dog2-108`."""
     card, trials = known_card(published().stimuli), block.trials
     sources = [SOURCE + cue for cue in card.cues]

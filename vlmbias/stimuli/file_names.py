@@ -130,11 +130,8 @@ def _without_prefixes(stems: Sequence[str], classes: Sequence[str], sure: set[st
     for name, prefix in zip(plain, found, strict=True):
         category = name.category if is_log or _key(name.category) in known else ""
         if prefix:
-            names.append(
-                FileName(
-                    prefix["own"], category or prefix["category"], *prefix.group("experiment", "subject", "condition")
-                )
-            )
+            experiment, subject, condition = prefix.group("experiment", "subject", "condition")
+            names.append(FileName(prefix["own"], category or prefix["category"], experiment, subject, condition))
         else:
             names.append(replace(name, category=category))
     return names

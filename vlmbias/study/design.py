@@ -27,6 +27,7 @@ Texts = Annotated[
     AfterValidator(lambda values: list(dict.fromkeys(values))),
 ]
 Count = Annotated[int, Field(ge=1)]
+_BACKSLASHES = "In double quotes a backslash starts an escape, so write a path with / or in single quotes."
 
 
 class Entry(BaseModel):
@@ -84,7 +85,7 @@ def read_study(path: str | Path) -> Study:
         raise InputError(f"There is no study file {path}.")
     text = read_text(path)
     with _placed(str(path)):
-        shared = _with_underscores(tomllib.loads(text))
+        shared = _with_underscores(_tables(text))
         models, out = shared.pop("models", None), shared.pop("out", "runs")
         report = shared.pop("report", f"{path.stem}.html")
         if not isinstance(models, list) or not models:
@@ -101,6 +102,7 @@ def read_study(path: str | Path) -> Study:
         names = [entry.name.casefold() for entry in entries]
         if twice := next((entry.name for entry in entries if names.count(entry.name.casefold()) > 1), None):
             raise InputError(f"two models would share the folder {twice}. Give each a `name` of its own.")
+        _check_paths(out, report)
         study = Study(folder=path.parent, out=out, report=report, entries=entries)
         if study.report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"`report` is a file that ends in .html, not {report!r}.")
@@ -116,13 +118,28 @@ def _placed(where: str) -> Iterator[None]:
         problem = error.errors()[0]
         message = problem["msg"].removeprefix("Value error, ")
         raise InputError(": ".join(map(str, (where, *problem["loc"][:1], message)))) from error
-    except (tomllib.TOMLDecodeError, InputError) as error:
+    except InputError as error:
         raise InputError(f"{where}: {error}") from error
+
+
+def _tables(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{error}. {_BACKSLASHES}" if "\\" in text else str(error)) from error
+
+
+def _check_paths(*paths: object) -> None:
+    """A Windows path in double quotes can be valid TOML, with a tab or a line break where a folder's name began."""
+    for path in paths:
+        if re.search("[\b\t\n\f\r]", str(path)):
+            raise InputError(f"the path {path!r} holds a control character. {_BACKSLASHES}")
 
 
 def _entry(table: dict[str, Any], folder: Path) -> Entry:
     entry = Entry.model_validate(table)
     _check_options(entry.options)
+    _check_paths(entry.model, *entry.stimuli, *entry.prompts)
     for readout in set(entry.readouts) - READOUTS.keys():
         raise unknown("readout", readout, READOUTS)
     for name in entry.prompts:
