@@ -131,6 +131,16 @@ def test_on_a_quantized_base(llava, tmp_path):
     assert abs(found - expected).mean() < abs(alone - expected).mean() / 5
 
 
+@pytest.mark.parametrize("bits", ["4bit", "8bit"])
+def test_merged_weights_are_told_from_the_base_when_quantized(llava, tmp_path, bits):
+    pytest.importorskip("bitsandbytes")
+    tuned(vlm(llava), shutil.copytree(llava, tmp_path / "lora"), lora_alpha=64, **EVERYWHERE)
+    assert np.isfinite(letters(tmp_path / "lora", quantize=bits, plain=True)).all()
+    merged_beside(tmp_path / "lora", llava)
+    with pytest.raises(InputError, match="count twice"):
+        letters(tmp_path / "lora", quantize=bits)
+
+
 def test_the_adapter_and_its_base_are_the_runs_identity(llava, tmp_path, cache):
     base, stimuli = shutil.copytree(llava, tmp_path / "base"), write_set(tmp_path / "set")
 

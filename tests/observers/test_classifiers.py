@@ -150,6 +150,14 @@ def test_a_head_that_was_not_saved_is_not_run_at_random(stimuli, tmp_path):
         vlmbias.measure(encoders.saved(tmp_path / "tiny", model, processor), stimuli)
 
 
+def test_the_added_layers_of_a_subclass_are_not_left_out(stimuli, tmp_path):
+    model, processor = encoders.hf_classifier(encoders.LABELS)
+    model.neck = torch.nn.Linear(8, 8)
+    model.__class__ = type("MyResNetForImageClassification", (type(model),), {})
+    with pytest.raises(InputError, match=r"would leave out its weights neck\.bias"):
+        vlmbias.measure(encoders.saved(tmp_path / "tiny", model, processor), stimuli)
+
+
 def test_real_resnet_names_photographs(data, tmp_path):
     (result,) = vlmbias.measure("timm:resnet18.a1_in1k", data / "photos", limit=16, out=tmp_path)
     assert result.accuracy >= 0.75

@@ -90,6 +90,13 @@ def test_a_config_beside_the_file_settles_it_if_it_is_of_that_architecture(stimu
     assert recorded("ViT-B-16-SigLIP/my.pt")["mean"] == [0.5] * 3
 
 
+def test_a_folder_of_siglip_whose_config_has_no_preprocessing_is_refused(tmp_path):
+    config = {"model_cfg": open_clip.get_model_config("ViT-B-16-SigLIP")}
+    (tmp_path / "open_clip_config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="has no preprocess_cfg"):
+        recorded(tmp_path)
+
+
 def test_the_training_scripts_log_settles_it(stimuli, models, tmp_path):
     from open_clip_train.params import parse_args
 
@@ -141,6 +148,9 @@ def test_other_weights_and_a_choice_of_files_are_refused(stimuli, models, tmp_pa
     torch.save(models[0].visual.state_dict(), "tower.pt")
     with pytest.raises(InputError, match="does not hold the weights of Sig"):
         measured("Sig/tower.pt", stimuli)
+    (tmp_path / "True" / "open_clip_config.json").write_text(
+        json.dumps({"model_cfg": OPEN_CLIP, "preprocess_cfg": SIGLIP})
+    )
     (tmp_path / "True" / "open_clip_model.safetensors").rename("True/epoch_10.safetensors")
     (tmp_path / "False" / "open_clip_model.safetensors").rename("True/epoch_9.safetensors")
     with pytest.raises(InputError, match="has 2 files of weights"):

@@ -171,6 +171,7 @@ class Touches:
         (lambda m: {k: v for k, v in m.state_dict().items() if k != "conv1.0.weight"}, "left random"),
         (lambda m: m.state_dict() | {"conv1.0.lora_A": torch.ones(1)}, "would be left out"),
         (lambda m: m.state_dict() | {"bn1.bias": torch.ones(1)}, "its bn1.bias is [1]"),
+        (lambda m: {"model": m.state_dict(), "classes": ["bear", "cat", "knife"]}, "1000 classes, and names 3"),
         (lambda m: {"epoch": 3}, "holds no weights"),
     ],
 )

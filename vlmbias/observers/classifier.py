@@ -33,8 +33,9 @@ class ClassifierObserver(HeadedObserver):
                 raise InputError("A classifier needs its processor, as `AutoImageProcessor.from_pretrained` gives it.")
             self._processor = processor
             self.preprocessing = processing_digest(processor)
-        names = checkpoint.config.get("id2label") or {}
-        count = len(names) or checkpoint.config.get("num_labels", 2)
+        config = checkpoint.config  # that of a model of timm in transformers' wrapper has timm's keys
+        names = config.get("id2label") or config.get("label_names") or {}
+        count = len(names) or config.get("num_classes") or config.get("num_labels", 2)
         self._new_head = self._outputs_in_adapter() if checkpoint.base else None
         if self._new_head:
             # The base's names are not those of a head that was trained anew, though both may have as many.

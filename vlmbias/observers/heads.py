@@ -45,10 +45,11 @@ def read_head(model: str, count: int | None, saved: Any, head_labels: Sequence[s
         names = []
         if count == CLASSES:
             log.warning("%s does not name its classes. They are taken for those of ImageNet-1k.", model)
-    # Names of another number are those of a head that has since been replaced.
+    # Names of another number may be those of a head that was replaced, or of a head of 1,000 that should have been.
     if not names or count not in (None, len(names)):
-        if count not in (None, CLASSES):
-            raise InputError(f"{model} has a head of {count} classes, and does not name them. {NAME_THE_HEAD}")
+        if count not in (None, CLASSES) or len(names) not in (0, CLASSES + 1):
+            named = f"names {len(names)}" if names else "does not name them"
+            raise InputError(f"{model} has a head of {count} classes, and {named}. {NAME_THE_HEAD}")
         return Head()
     skipped = int(names[0] == "background")  # MobileNet and other ports from TensorFlow
     return Head(None, skipped, record) if is_imagenet(names[skipped:]) else Head(tuple(names), 0, record)

@@ -23,7 +23,7 @@ from vlmbias.observers.checkpoints import (
     weights_digest,
 )
 from vlmbias.observers.encoder import EncoderObserver, as_array, processing_digest
-from vlmbias.observers.open_clip_evidence import CONFIG, IMAGE_SETTINGS, QUICK_GELU, file_settings
+from vlmbias.observers.open_clip_evidence import CONFIG, IMAGE_SETTINGS, QUICK_GELU, check_config, file_settings
 from vlmbias.observers.protocols import Question
 from vlmbias.observers.weights_file import read_weights
 from vlmbias.options import FOR_WEIGHTS_FILES, ModelOptions
@@ -163,6 +163,8 @@ class _FromFolder(_Named):
         if checkpoint.base:
             raise InputError(f"{name} is an adapter on a model of transformers. Give it without open_clip:.")
         super().__init__(checkpoint.name, checkpoint.revision, options)
+        if checkpoint.is_local:  # on the Hub, the default is what its authors and every other user get
+            check_config(self.name, checkpoint.config)
         refuse_a_choice_of_weights(checkpoint, _USUAL_FILES)
         self._tokenizer_source = f"{'local-dir' if checkpoint.is_local else 'hf-hub'}:{checkpoint.name}"
 

@@ -35,6 +35,25 @@ def file_settings(architecture: str, tag: str, path: Path, preprocess: list[str]
     return settings
 
 
+def check_config(name: str, config: dict[str, Any]) -> None:
+    """Given no `preprocess_cfg`, open_clip takes OpenAI's. Refuse that for an architecture that never had it."""
+    if config.get("preprocess_cfg"):
+        return
+    outline = _outline(config.get("model_cfg") or {})
+    tags = [pair for pair in open_clip.list_pretrained() if _outline(open_clip.get_model_config(pair[0])) == outline]
+    if tags and all(_with_defaults(open_clip.get_pretrained_cfg(*pair)) != _with_defaults({}) for pair in tags):
+        raise InputError(
+            f"The {CONFIG} of {name} has no preprocess_cfg, and open_clip's default does not suit {tags[0][0]}. "
+            f"Add one, or give the weights as open_clip:{tags[0][0]}/FILE."
+        )
+
+
+def _outline(model: dict[str, Any]) -> list[Any]:
+    """What tells architectures apart, and stays the same between versions of open_clip."""
+    tower = model.get("vision_cfg") or {}
+    return [model.get("embed_dim"), *(tower.get(key) for key in ("timm_model_name", "layers", "width", "patch_size"))]
+
+
 def _of_tag(architecture: str, tag: str) -> Settings:
     config = open_clip.get_pretrained_cfg(architecture, tag)
     return _with_defaults(config) | {"quick_gelu": bool(config.get("quick_gelu"))}
@@ -51,10 +70,9 @@ def _from_config(own: dict[str, Any], path: Path) -> Settings:
         return {}
     config = read_config(file)
     model = config.get("model_cfg") or {}
-    tower, own_tower = dict(model.get("vision_cfg") or {}), own.get("vision_cfg", {})
-    size = tower.pop("image_size", None)
-    if model.get("embed_dim") != own["embed_dim"] or any(own_tower.get(k, v) != v for k, v in tower.items()):
+    if _outline(model) != _outline(own):
         return {}
+    size = model["vision_cfg"].get("image_size")
     images = _with_defaults(config["preprocess_cfg"]) if config.get("preprocess_cfg") else {}
     return checked(images | {"quick_gelu": bool(model.get("quick_gelu")), "size": size}, file)
 

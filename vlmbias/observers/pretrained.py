@@ -4,9 +4,10 @@ import contextlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
+import transformers
 
 from vlmbias.errors import InputError, first_line, is_out_of_memory
 from vlmbias.observers.adapters import MERGE
@@ -18,11 +19,7 @@ def load_network(kind: Any, checkpoint: Checkpoint, **arguments: Any) -> Any:
     base = checkpoint.base or checkpoint
     with loading(base.name), _without_adapter(checkpoint) as (place, revision):
         network, report = kind.from_pretrained(place, revision=revision, output_loading_info=True, **arguments)
-    if unused := sorted(key for key in report["unexpected_keys"] if "lora_" in key):
-        raise InputError(
-            f"{base.name} holds LoRA weights among its own ({unused[0]}), which would be left out. "
-            "Save the adapter with peft's save_pretrained, or merge it first."
-        )
+    _check_unused(sorted(report["unexpected_keys"]), base, type(network).__name__)
     absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     replaced = _apply_adapter(network, checkpoint) if checkpoint.base else ()
     if missing := sorted(k for k in absent if not k.startswith(replaced) and not k.endswith("num_batches_tracked")):
@@ -37,6 +34,21 @@ def adapter_weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
         weights = load_peft_weights(checkpoint.name, device="cpu", revision=checkpoint.hub_revision)
     # peft saves DoRA's vectors without the last part of their name, and only its own loader puts that back.
     return {key + ".weight" * key.endswith("lora_magnitude_vector"): tensor for key, tensor in weights.items()}
+
+
+def _check_unused(keys: list[str], checkpoint: Checkpoint, loaded_as: str) -> None:
+    """Many checkpoints have weights that play no part, such as a pooler's. These are the ones that do."""
+    if lora := [key for key in keys if "lora_" in key]:
+        raise InputError(
+            f"{checkpoint.name} holds LoRA weights among its own ({lora[0]}), which would be left out. "
+            "Save the adapter with peft's save_pretrained, or merge it first."
+        )
+    saved_as = (checkpoint.config.get("architectures") or [loaded_as])[0]
+    if keys and saved_as != loaded_as and not hasattr(transformers, saved_as):
+        raise InputError(
+            f"{checkpoint.name} was saved as a {saved_as}, and a {loaded_as} would leave out its weights "
+            f"{keys[0]}{_and_more(keys)}. Load it with its own class, and pass it to vlmbias.measure."
+        )
 
 
 @contextlib.contextmanager
@@ -84,7 +96,7 @@ def _apply_adapter(network: Any, checkpoint: Checkpoint) -> tuple[str, ...]:
     if checkpoint.is_beside_base and _holds_its_update(network):
         raise InputError(
             f"The weights in {checkpoint.name} have its adapter merged in already, so it would count twice. "
-            "Move the adapter_* files to another folder."
+            "Move the adapter_* files away, or give the adapter's true base with --base-model."
         )
     network.eval()
     return tuple(f"{name}." for name, module in network.named_modules() if isinstance(module, ModulesToSaveWrapper))
@@ -92,17 +104,25 @@ def _apply_adapter(network: Any, checkpoint: Checkpoint) -> tuple[str, ...]:
 
 @torch.no_grad()
 def _holds_its_update(network: Any) -> bool:
-    """Whether the base's weights contain the update: regressed on it, they then have a slope of 1, and otherwise 0."""
-    from peft.tuners.lora import Linear
+    """Whether the base's weights contain the update: regressed on it, each layer's then have a slope near 1.
 
-    product = squares = variance = 0.0
+    Otherwise the slopes lie round 0, and scatter widely if the update is small.
+    """
+    from peft.tuners.lora import LoraLayer
+    from peft.utils.integrations import dequantize_module_weight
+
+    slopes, errors = [], []
     for layer in network.modules():
-        if type(layer) is Linear and type(layer.base_layer) is torch.nn.Linear and not layer.weight.is_meta:
-            update, weight = layer.get_delta_weight(layer.active_adapters[0]).float(), layer.weight.float()
-            product += float((weight * update).sum())
-            squares += float(update.square().sum())
-            variance += float(weight.square().mean() * update.square().sum())
-    return product > squares / 2 and product > 5 * variance**0.5
+        base = layer.get_base_layer() if isinstance(layer, LoraLayer) else None
+        is_readable = type(base) is torch.nn.Linear or type(base).__name__ in ("Linear4bit", "Linear8bitLt")
+        if base is not None and is_readable and not base.weight.is_meta:
+            weight = dequantize_module_weight(base).float()
+            update = cast(Any, layer).get_delta_weight(layer.active_adapters[0]).float()
+            if squares := float(update.square().sum()):
+                slopes.append(float((weight * update).sum()) / squares)
+                errors.append(float(weight.square().mean() / squares) ** 0.5)
+    is_clear = sum(error**-2 for error in errors if error) > 25  # 1 is five standard errors from 0
+    return is_clear and sum(abs(slope - 1) < 0.5 for slope in slopes) > 0.75 * len(slopes)
 
 
 def _and_more(keys: Any) -> str:
