@@ -3,6 +3,7 @@
 import pytest
 
 from tests.analysis.blocks import block_of
+from tests.processes import start
 from tests.scoring.logs import write_trials
 from vlmbias.errors import InputError
 from vlmbias.runs.sheets import read_sheet
@@ -142,3 +143,11 @@ def test_letters_are_not_parsed_again_without_their_options(tmp_path):
     header, _, row = export(block_of("bc>b bc>c", readout="text", response=["B", "C"])).splitlines()
     with pytest.raises(InputError, match="what each letter stood for"):
         score(written(tmp_path, header, row), reparse=True)
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(tmp_path):
+    log = write_trials(tmp_path / "log.csv", "cat1-dog2>cat", subj="模型")
+    process = start("score", log, PYTHONIOENCODING="ascii")
+    out, err = process.communicate()
+    assert process.returncode == 0, err
+    assert r"\u6a21\u578b" in out

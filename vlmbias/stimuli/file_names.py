@@ -155,9 +155,10 @@ def _split_all(owns: Collection[str], expected: Collection[str], known: set[str]
     texts = {own: tidy(own) for own in owns}
     if all(_SERIAL_NUMBER.match(text) for text in texts.values()):
         texts = {own: _SERIAL_NUMBER.sub("", text, count=1) for own, text in texts.items()}
-    firsts = {word for text in texts.values() for word in _split(text, expected, ()).words[:1]}
-    known = known | firsts
-    return {own: _split(text, expected, known) for own, text in texts.items()}
+    splits = {own: _split(text, expected, ()) for own, text in texts.items()}
+    known = known | {word for split in splits.values() for word in split.words[:1]}
+    # Only an underscore can cut a part short, as in `dog2_flipped`.
+    return splits | {own: _split(text, expected, known) for own, text in texts.items() if "_" in text}
 
 
 def _split(text: str, expected: Collection[str], known: Collection[str]) -> _Split:
@@ -165,7 +166,7 @@ def _split(text: str, expected: Collection[str], known: Collection[str]) -> _Spl
     parts: list[Part] = []
     for piece in re.split(r"(?<=[0-9])-", text):
         part = _part(piece, expected)
-        if parts and (part is None or _key(part.label) not in known):
+        if parts and known and (part is None or _key(part.label) not in known):
             start = _part(re.split(r"(?<=[0-9])_", piece)[0], expected)
             part = start if start and _key(start.label) in known else part
         if part is None:
