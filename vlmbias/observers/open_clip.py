@@ -140,8 +140,10 @@ class _FromFile(_Named):
         try:
             with self._file.as_bare_file() as path:
                 network = self._create(self._architecture, path, self.preprocessing)
-        except RuntimeError as error:
-            if not (found := re.search(r"(?:Missing|Unexpected) key[^,\n]*|size mismatch[^:]*", str(error))):
+        except (RuntimeError, AssertionError) as error:
+            if not (
+                found := re.search(r"(?:Missing|Unexpected) key[^,\n]*|size mismatch[^:]*|text pos_embed.*", str(error))
+            ):
                 raise
             raise InputError(f"{self._path} does not hold the weights of {self._architecture} ({found[0]}).") from error
         # open_clip stretches the position embeddings to the architecture's size without a word.
