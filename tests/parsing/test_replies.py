@@ -1,14 +1,17 @@
 import csv
 import re
 import string
+from pathlib import Path
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from vlmbias.parsing import LabelFinder, is_refusal, parse_answer
+from vlmbias.parsing import LabelFinder, after_thinking, is_refusal, parse_answer
+from vlmbias.stimuli import known_card
 
 LABELS = "airplane bear bicycle bird boat bottle car cat chair clock dog elephant keyboard knife oven truck".split()  # noqa: SIM905
+SYNONYMS = known_card("cue-conflict").synonyms
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
 REPLIES = {
@@ -52,6 +55,48 @@ REPLIES = {
 @pytest.mark.parametrize(("reply", "label"), [(reply, label) for label, some in REPLIES.items() for reply in some])
 def test_reply(reply, label):
     assert parse_answer(reply, LABELS) == label
+
+
+def test_wordy_replies():
+    misread = {}
+    for section in (Path(__file__).parent / "replies.txt").read_text(encoding="utf-8").split("\n== ")[1:]:
+        heading, *lines = section.strip().splitlines()
+        label, _, cut_off = heading.partition(",")
+        found = {r: parse_answer(r.replace("\\n", "\n"), LABELS, SYNONYMS, cut_off=bool(cut_off)) for r in lines}
+        misread |= {reply: given for reply, given in found.items() if (given or "invalid") != label}
+    assert misread == {}
+
+
+def test_the_hard_replies(data):
+    with (data / "hard-replies.csv").open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 40
+    assert [parse_answer(row["reply"], LABELS, SYNONYMS) or "" for row in rows] == [row["label"] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("loop", "label"),
+    [("H\n", "cat"), ("H. cat ", "cat"), ("The answer is H. ", "cat"), ("Wait, no. H. ", "cat"), ("H or K, ", None)],
+)
+def test_a_reply_that_loops(loop, label):
+    assert parse_answer(loop * 5000, LABELS) == label
+
+
+def test_a_synonym_of_two_labels_names_neither():
+    assert parse_answer("A pet.", ["cat", "dog"], {"cat": ["pet"], "dog": ["pet"]}) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("<reasoning>It has a trunk.</reasoning>A cat.", "A cat."),
+        ("A cat.<thought>Or a dog", "A cat."),
+        ("A sign that reads [plan] on a <plane>.", "A sign that reads [plan] on a <plane>."),
+        ("<caption>A cat.</caption>", "<caption>A cat.</caption>"),
+    ],
+)
+def test_a_caption_loses_only_its_reasoning(text, said):
+    assert after_thinking(text) == said
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,23 @@
+"""Where a model that fails to stop goes on to make up another question."""
+
+import re
+
+_NEXT_TURN = re.compile(
+    r"""
+    (?:^|(?<=[.!?]\ )|(?<=\b[A-Z]\ ))[#*_\ ]{0,8}
+    (?:(?:next|new|another|follow-up|second)\ )?
+    (?:user|human|question|q|instruction|prompt|input|problem|example|image(?=\ \d)|frage|pregunta|问题|用户|質問)
+    (?:\ ?\#?\d{1,3}[*_]{0,2}[:：.)\n]|[*_]{0,2}\ ?[:：])
+    | ^user$ | ^\#{1,4}\ (?:user|human|question|instruction)$
+    | <\|(?:im_start|user|start_header_id|endoftext|eot_id|im_end)\|> | <(?:start|end)_of_turn> | \[INST\] | </s>
+    # A question with no heading shows by the options or the answer on the next line.
+    | ^(?:\d{1,3}[.)]\ )?(?:which|what)\ [^\n?]{0,200}\?\n{1,3}(?=\(?A[.):]|answer\ ?:)
+    """,
+    re.I | re.M | re.X,
+)
+
+
+def own_turn(text: str) -> str:
+    """The reply up to any further question. One that it opens with is the real question, said again."""
+    start = len(text) - len(text.lstrip())
+    return next((text[: turn.start()] for turn in _NEXT_TURN.finditer(text) if turn.start() > start), text)
