@@ -30,6 +30,13 @@ def at_least(minimum: float, **values: float | None) -> None:
             raise InputError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}.")
 
 
+def at_most(maximum: float, **values: float | None) -> None:
+    """Refuse any of the named options that is past the limit."""
+    for name, value in values.items():
+        if value is not None and value > maximum:
+            raise InputError(f"--{name.replace('_', '-')} is {value:,}, and the limit is {maximum:,}.")
+
+
 def first_line(error: BaseException) -> str:
     """The gist of a library's exception, for quoting in a message."""
     lines = str(error).strip().splitlines()

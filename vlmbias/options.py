@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args
 
-from vlmbias.errors import InputError, at_least, unknown
+from vlmbias.errors import InputError, at_least, at_most, unknown
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 DEFAULT_STIMULI = "cue-conflict"
+MAX_AT_ONCE = 1_024
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 
@@ -77,6 +78,7 @@ class ModelOptions:
             tensor_parallel=self.tensor_parallel,
             workers=self.workers,
         )
+        at_most(MAX_AT_ONCE, concurrency=self.concurrency, workers=self.workers)
         if self.dtype not in get_args(Dtype):
             raise unknown("dtype", self.dtype, get_args(Dtype))
 

@@ -13,7 +13,7 @@ import tomli_w
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from vlmbias.errors import InputError, unknown
-from vlmbias.files import shipped, user_path
+from vlmbias.files import content_key, shipped, user_path
 from vlmbias.text_files import read_text
 
 NEUTRAL = "neutral"
@@ -21,6 +21,8 @@ LETTERS = string.ascii_uppercase
 OPENING_MARK = "=>"
 """In free text, what parts the instruction from the opening of the reply."""
 
+MAX_CHARACTERS = 50_000
+_LONGEST_NAME = 300
 _ANY_CUE = "{cue}"
 _LETTER_REQUEST = "Answer with the option's letter from the given choices directly."
 # The parts of a wording that each readout uses.
@@ -67,7 +69,13 @@ class Prompt:
                 f"The prompt {self.name!r} has no wording for the {readout} readout, "
                 f"only for {', '.join(self.wordings)}.{hint}"
             )
-        return self.wordings[readout]
+        wording = self.wordings[readout]
+        length = max(map(len, (wording.instruction, wording.opening, wording.option, *wording.templates)))
+        if length > MAX_CHARACTERS:
+            raise InputError(
+                f"The prompt {short_name(self.name)!r} has {length:,} characters, and the limit is {MAX_CHARACTERS:,}."
+            )
+        return wording
 
     @classmethod
     def from_text(cls, text: str) -> "Prompt":
@@ -79,6 +87,11 @@ class Prompt:
             return _from_table(text, {"instruction": text})
         parts = {"instruction": instruction.strip(), "opening": opening.strip()}
         return _from_table(text, {"label": parts, "caption": parts})
+
+
+def short_name(name: str) -> str:
+    """What a row is called whose prompt has this name or text. A long one is cut, and a digest tells it from others."""
+    return name if len(name) <= _LONGEST_NAME else f"{' '.join(name[:60].split())}… {content_key(name)[:6]}"
 
 
 def rotated(labels: Sequence[str], order: int) -> tuple[str, ...]:
@@ -156,7 +169,7 @@ def prompts_as_toml(prompts: Iterable[Prompt]) -> str:
 def _name_or_text(text: str, known: Mapping[str, Prompt]) -> Prompt:
     if text in known:
         return known[text]
-    if len(text.split()) == 1:
+    if len(text) <= _LONGEST_NAME and len(text.split()) == 1:
         word = text.strip().lower()
         if near := difflib.get_close_matches(word, known, n=1, cutoff=0.75):
             raise InputError(f"There is no prompt named {text!r}. Did you mean {near[0]!r}?")
@@ -183,6 +196,7 @@ def _fill_cue(value: Any, phrase: str) -> Any:
 
 def _from_table(name: str, table: Any) -> Prompt:
     """Keys at the top hold for every readout that uses them, and a table named for a readout overrides them."""
+    name = short_name(name)
     if name in Wording.model_fields:
         raise InputError(f"the prompt with this {name} needs a name: put a line such as [my-prompt] above it.")
     if isinstance(table, str):
@@ -220,5 +234,5 @@ def _wording(name: str, readout: str, parts: dict[str, Any]) -> Wording:
         raise InputError(f"the prompt {name!r} has an empty list of templates.")
     for text in (wording.option, *wording.templates):
         if "{label}" not in text and text != "@imagenet":
-            raise InputError(f"in the prompt {name!r}, {text!r} lacks {{label}}.")
+            raise InputError(f"in the prompt {name!r}, {short_name(text)!r} lacks {{label}}.")
     return wording

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
-from vlmbias.errors import InputError, at_least
+from vlmbias.errors import InputError, at_least, at_most
 from vlmbias.files import content_key
 from vlmbias.prompts import Prompt
 from vlmbias.readouts import Ask, Readout
 from vlmbias.runs.records import ConditionRecord
 from vlmbias.stimuli import Perturbation
 from vlmbias.stimuli.presentation import size_for
+
+MAX_REPEATS = 1_000
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Condition:
 
     def _check(self, readout: Readout) -> None:
         at_least(1, orders=self.orders, repeats=self.repeats)
+        at_most(MAX_REPEATS, repeats=self.repeats)
         if (self.orders or 1) > 1 and not readout.lists_options:
             raise InputError(f"The {readout.name} readout lists no options, so --orders has nothing to rotate.")
         if (self.orders or 1) > len(readout.labels):

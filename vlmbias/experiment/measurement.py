@@ -9,7 +9,7 @@ from vlmbias.errors import InputError, unknown
 from vlmbias.experiment.conditions import Condition
 from vlmbias.experiment.experiment import Experiment
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
-from vlmbias.prompts import Prompt, named_prompts
+from vlmbias.prompts import Prompt, named_prompts, short_name
 from vlmbias.scoring import Results
 from vlmbias.stimuli import Perturbation, StimulusSet, parse_perturbations
 
@@ -61,7 +61,7 @@ def measure(
         if by is not None:
             group_column([*experiment.stimuli.table().columns, "order", "repeat"], by)
         blocks = experiment.run(conditions, experiment.stimuli.sample(limit, seed))
-    return Results.of(blocks, calibrate=calibrate, by=by, baseline=baseline)
+    return Results.of(blocks, calibrate=calibrate, by=by, baseline=baseline and short_name(baseline))
 
 
 def measured_conditions(

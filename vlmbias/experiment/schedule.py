@@ -1,5 +1,6 @@
 """Which trials are missing, and computing them image by image."""
 
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 from PIL.Image import Image
 
-from vlmbias.errors import VlmbiasError, is_out_of_memory
+from vlmbias.errors import InputError, VlmbiasError, is_out_of_memory
 from vlmbias.experiment.conditions import Condition
 from vlmbias.files import content_key
 from vlmbias.prompts import Wording
@@ -21,7 +22,9 @@ from vlmbias.stimuli.presentation import present
 log = logging.getLogger(__name__)
 
 NO_MEMORY = "Memory ran out on a single image. Try --quantize 4bit, --device-map auto or a smaller model."
+MAX_TRIALS = 5_000_000
 _FIRST_BATCH = 4
+_REPEATS_AT_ONCE = 8  # or a batch with many repeats would run for hours before it was saved
 _PIXELS_IN_A_BATCH = 32_000_000
 
 
@@ -56,6 +59,15 @@ class Job:
         return len(self.cells) * len(self.stimuli)
 
 
+def refuse_too_many_trials(records: Sequence[ConditionRecord], stimuli: Sequence[Stimulus]) -> None:
+    count = len(stimuli) * sum(record.trials_per_stimulus for record in records)
+    if count > MAX_TRIALS:
+        raise InputError(
+            f"That is {count:,} trials, and the limit for one command is {MAX_TRIALS:,}. "
+            "Lower --limit, --orders or --repeats, or give fewer prompts and perturbations at a time."
+        )
+
+
 def missing_jobs(
     conditions: Iterable[tuple[Condition, ConditionRecord]],
     stimuli: Sequence[Stimulus],
@@ -63,14 +75,14 @@ def missing_jobs(
     rotations: Mapping[str, int],
 ) -> list[Job]:
     """`rotations` has each stimulus's one order under a balanced condition."""
-    wanted: dict[tuple[Perturbation | None, int | None], dict[Cell, None]] = defaultdict(dict)
+    wanted: dict[tuple[Perturbation | None, int | None, int], dict[Cell, None]] = defaultdict(dict)
     for condition, record in conditions:
-        for order in record.orders:
-            for repeat in range(record.repeats):
-                wanted[condition.perturbation, record.image_size][Cell.of(record, order, repeat)] = None
+        for order, repeat in itertools.product(record.orders, range(record.repeats)):
+            way = condition.perturbation, record.image_size, repeat // _REPEATS_AT_ONCE
+            wanted[way][Cell.of(record, order, repeat)] = None
 
     groups = defaultdict(list)
-    for (perturbation, size), cells in wanted.items():
+    for (perturbation, size, _), cells in wanted.items():
         asked = {own: [c for c in cells if not c.is_balanced or c.order == own] for own in {None, *rotations.values()}}
         for stimulus in stimuli:
             own = asked[rotations.get(stimulus.id)]

@@ -7,7 +7,7 @@ from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any, get_args
 
-from vlmbias.errors import InputError, at_least, unknown
+from vlmbias.errors import InputError, at_least, at_most, unknown
 from vlmbias.experiment import Experiment
 from vlmbias.experiment.experiment import default_folder
 from vlmbias.observers.chat_model import ChatModel, open_chat_model
@@ -22,6 +22,8 @@ from vlmbias.steering.split import SMALLEST_HALF, split_stimuli
 from vlmbias.stimuli import StimulusSet, load_stimuli
 
 log = logging.getLogger(__name__)
+
+MAX_BUDGET = 1_000
 
 
 def steer(
@@ -127,6 +129,7 @@ def _announce(session: Session) -> None:
 
 def _check_ranges(budget: int, limit: int | None, max_accuracy_drop: float, target: float | None) -> None:
     at_least(1, budget=budget)
+    at_most(MAX_BUDGET, budget=budget)
     at_least(2 * SMALLEST_HALF, limit=limit)
     if not 0 <= max_accuracy_drop <= 100:
         raise InputError(f"--max-accuracy-drop is in points, from 0 to 100, not {max_accuracy_drop:g}.")

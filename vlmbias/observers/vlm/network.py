@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
-from vlmbias.errors import VlmbiasError
+from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.observers.chat import ChatFormat
 from vlmbias.observers.spellings import Tokens
 
@@ -45,7 +45,15 @@ class Network:
             return_tensors="pt",
             **self.chat.image_options(images[0]),
         )
+        self._check_length(inputs["input_ids"].shape[1])
         return {name: value for name, value in inputs.items() if name != "labels" and torch.is_tensor(value)}
+
+    def _check_length(self, count: int) -> None:
+        """Past its context a model still answers, but not to the question."""
+        room = getattr(self.text_config, "max_position_embeddings", None)
+        is_stretched = (getattr(self.text_config, "rope_parameters", None) or {}).get("rope_type") == "dynamic"
+        if room and count > room and not is_stretched:
+            raise InputError(f"An image and the prompt take {count:,} tokens, and the model reads {room:,}.")
 
     def on_device(self, inputs: Inputs) -> Inputs:
         device, dtype = self.model.device, self.model.dtype
