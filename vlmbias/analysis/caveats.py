@@ -4,6 +4,7 @@ A message holds no figure that the result already has, so that rows with the sam
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -128,6 +129,13 @@ def _lost_answers(block: Block, result: Result) -> Iterator[tuple[str, str]]:
             "cut_off",
             f"Over {MANY_INVALID:.0%} of the captions ran into the token limit, so their labels rest on how they "
             f"begin. Raise {longer}.",
+        )
+    judged = replace(block, trials=block.trials[block.flagged("judged") & ~is_invalid])
+    if len(judged.trials) >= FEW and is_at_chance(judged):
+        yield (
+            "judge_at_chance",
+            "The answers that the judge decided are not clearly above chance, so it may be making them up. "
+            "Read them with `vlmbias export`, and try a stronger --judge or none.",
         )
     if result.invalid > MANY_INVALID * result.trials:
         remedy = " Read them with `vlmbias export`, or try another readout."

@@ -18,20 +18,21 @@ def rescore(
     classes: bool = False,
     json: bool = False,
 ) -> int:
-    """Read stored captions again with another embedder or judge, without the model that wrote them.
+    """Read stored captions or replies again with another embedder or judge, without the model that wrote them.
 
     What is not named keeps its stored values. With neither named, both are the defaults of measure.
 
     Parameters
     ----------
     source
-        A run folder, RUN#condition, or a CSV log of captions.
+        A run folder, RUN#condition, or a CSV log of captions or replies.
     out
         The new run folder. The same command again resumes.
     embedder
         The sentence-transformers model that finds the nearest label.
     judge
-        What lists the classes mentioned: synonyms, or a chat model, local or openai:NAME.
+        What lists the classes that a caption mentions: synonyms, or a chat model, local or openai:NAME. A chat model
+        also reads those replies to options that the parser cannot.
     judge_base_url
         The address of an openai: judge.
     stimuli

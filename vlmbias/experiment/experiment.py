@@ -15,8 +15,9 @@ from vlmbias.errors import VlmbiasError, is_out_of_memory
 from vlmbias.experiment.conditions import Condition
 from vlmbias.experiment.progress import show_progress
 from vlmbias.experiment.rechecking import recheck
+from vlmbias.experiment.rereading import judge_stored, unjudged_keys, update_labels
 from vlmbias.experiment.rotations import balanced_rotations
-from vlmbias.experiment.schedule import NO_MEMORY, Job, Runner, missing_jobs
+from vlmbias.experiment.schedule import NO_MEMORY, Job, Runner, missing_jobs, refuse_too_many_trials
 from vlmbias.files import user_path
 from vlmbias.observers.checkpoints import WEIGHTS_SUFFIXES
 from vlmbias.observers.opening import open_observer, split_prefix
@@ -24,8 +25,8 @@ from vlmbias.observers.protocols import Observer
 from vlmbias.options import ModelOptions, split_options
 from vlmbias.prompts import Prompt, resolve_prompts
 from vlmbias.readouts import choose_readout
-from vlmbias.readouts.caption import Caption
 from vlmbias.readouts.letter import Letter
+from vlmbias.readouts.text import Text
 from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.records import ADAPTER_BASE, ConditionRecord, RunRecord, StimuliRecord
 from vlmbias.stimuli import Stimulus, StimulusSet, load_stimuli
@@ -113,12 +114,14 @@ class Experiment:
         """The trials of each condition on these stimuli. What is computed is saved batch by batch."""
         records = self._describe(conditions)
         self._check_showable(conditions, records, stimuli)
-        self._recheck({record.key for record in records})
+        unjudged = unjudged_keys(self.folder, records) if isinstance(self.readout, Text) else {}
+        self._recheck({*(record.key for record in records), *unjudged})
         if not self._is_open:
             self._open()
             records = self._describe(conditions)
-        self._trusted |= {record.key for record in records}
         ids = [stimulus.id for stimulus in stimuli]
+        self._read_stored_replies(records, unjudged, ids)
+        self._trusted |= {*(record.key for record in records), *unjudged}
         jobs = self._jobs(conditions, records, stimuli)
         runner = self.load() if jobs else None
         if runner and not self._knows_endpoints:
@@ -142,6 +145,7 @@ class Experiment:
     def _check_showable(
         self, conditions: Sequence[Condition], records: Sequence[ConditionRecord], stimuli: Sequence[Stimulus]
     ) -> None:
+        refuse_too_many_trials(records, stimuli)
         ways = {(each.perturbation, record.image_size) for each, record in zip(conditions, records, strict=True)}
         for perturbation, image_size in ways - {(None, None)}:
             for stimulus in stimuli:
@@ -173,8 +177,19 @@ class Experiment:
         """Before a condition's stored trials are first used, make sure that this model gave them."""
         new = keys - self._trusted
         if new and not (self.observer.is_pinned or self._assume_unchanged) and self.folder.parts():
-            reader = self.readout.unread() if isinstance(self.readout, Caption) else self.readout
-            recheck(self.folder, reader, new, is_first=not self._is_open)
+            recheck(self.folder, self.readout.unread(), new, is_first=not self._is_open)
+
+    def _read_stored_replies(
+        self, records: Sequence[ConditionRecord], unjudged: dict[str, ConditionRecord], ids: Sequence[str]
+    ) -> None:
+        if not isinstance(self.readout, Text):
+            return
+        held = {record.key for record in self.folder.record.conditions}
+        if keys := held.intersection(record.key for record in records) - self._trusted:
+            update_labels(self.folder, self.readout.reader, keys)
+        if unjudged:
+            self._check_endpoints()
+            judge_stored(self.folder, self.readout.reader, unjudged, set(ids), progress=self.progress)
 
     def _open(self) -> None:
         # A model that fails to load must leave no folder behind, or that folder would refuse the mended call.
@@ -191,9 +206,8 @@ class Experiment:
         self._is_open = True
 
     def _check_endpoints(self) -> None:
-        judges = self.readout.served_models() if isinstance(self.readout, Caption) else {}
         self.folder.hold_to(
-            judges | getattr(self.observer, "served_models", {}),
+            self.readout.served_models() | getattr(self.observer, "served_models", {}),
             same_weights=self._assume_unchanged,
             advice="If the weights are the same, add --assume-unchanged.",
         )
@@ -264,6 +278,7 @@ def _describe(stimuli: StimulusSet, spec: str | Path | StimulusSet) -> StimuliRe
         cues=stimuli.cues,
         labels=stimuli.labels,
         count=len(stimuli.stimuli),
+        synonyms={label: tuple(words) for label, words in stimuli.synonyms.items() if words},
         location=location,
         source=stimuli.source,
         licence=stimuli.licence,

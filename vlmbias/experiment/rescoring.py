@@ -1,8 +1,9 @@
-"""`rescore`: stored captions, read again with another embedder or judge."""
+"""`rescore`: stored captions or replies, read again with another embedder or judge."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,19 @@ from vlmbias.experiment.progress import show_progress
 from vlmbias.files import content_key
 from vlmbias.readouts.caption import Caption, read_captions
 from vlmbias.readouts.embedder import Embedder
-from vlmbias.readouts.judges import SYNONYMS, Judge, open_judge
+from vlmbias.readouts.judges import SYNONYMS, ChoiceJudge, Judge, open_choice_judge, open_judge
+from vlmbias.readouts.replies import ReplyReader
+from vlmbias.readouts.text import Text
 from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.records import ConditionRecord, ObserverRecord, RunRecord, StimuliRecord
 from vlmbias.scoring import Results, load_sources
-from vlmbias.scoring.sources import Source
+from vlmbias.scoring.sources import Source, stored_synonyms
 from vlmbias.stimuli import StimulusSet, load_stimuli
-from vlmbias.stimuli.cards import STANDARD, known_card
-from vlmbias.trials import COLUMN, CUE, SOURCE, Block
+from vlmbias.trials import COLUMN, CUE, FLAGS, SOURCE, Block
 
 log = logging.getLogger(__name__)
 
-_CAPTIONS_AT_ONCE = 64
+_TEXTS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -52,26 +54,36 @@ def rescore(
     """Label stored captions with another embedder, or list their classes with another judge, into a new run folder.
 
     What is not named keeps its stored values. With neither named, both are those that `measure` takes by default.
-    `stimuli` is the set whose card has the synonyms for `judge="synonyms"`.
+    `stimuli` is the set whose card has the synonyms for `judge="synonyms"`. In a source that has no captions, a
+    `judge` reads the replies of the text readout that the parser cannot.
     """
-    blocks = _caption_blocks(source)
+    blocks = _generated_blocks(source, with_replies=judge not in (None, SYNONYMS) and not embedder)
     origin, folder, labels = _origin(blocks), RunFolder(out), blocks[0].labels
     if folder.path.resolve() == Path(blocks[0].source).resolve():
         raise InputError(f"--out must be another folder than {folder.path}, which holds the captions.")
-    new_judge = None
-    if judge or judge_base_url or stimuli or not embedder or any("mentions" not in b.trials for b in blocks):
+    synonyms = _synonyms(blocks[0], stimuli)
+    new_judge: Judge | ChoiceJudge | None
+    read_again: Callable[[list[dict[str, Any]]], list[dict[str, Any]]]
+    if blocks[0].readout == Text.name:
+        new_embedder, new_judge = None, open_choice_judge(judge, judge_base_url, device)
+        read_again = ReplyReader(labels, synonyms, new_judge).read_again
+    else:
         if stimuli and judge not in (None, SYNONYMS):
             raise InputError("--stimuli only gives synonyms, so it has no effect with this --judge.")
-        new_judge = open_judge(judge, judge_base_url, labels, _synonyms(origin, stimuli), device)
-    new_embedder = Embedder(embedder, labels, device) if embedder or not (judge or stimuli) else None
+        is_judged = (
+            judge or judge_base_url or stimuli or not embedder or any("mentions" not in b.trials for b in blocks)
+        )
+        new_judge = of_captions = open_judge(judge, judge_base_url, labels, synonyms, device) if is_judged else None
+        new_embedder = Embedder(embedder, labels, device) if embedder or not (judge or stimuli) else None
+        read_again = partial(_read_captions_again, embedder=new_embedder, judge=of_captions)
+        if not (new_embedder and new_judge):
+            log.info("The stored %s are kept.", "mentions" if new_embedder else "labels")
     folder.check_fits(origin.record)
 
     readers = [reader for reader in (new_embedder, new_judge) if reader]
     settings = {name: value for reader in readers for name, value in reader.settings.items()}
     for reader in readers:
         reader.load()
-    if len(readers) == 1:
-        log.info("The stored %s are kept.", "mentions" if new_embedder else "labels")
     # The source's judge may have moved on to another version, which is a reason to rescore.
     served = new_judge.served_models() if new_judge else {}
     folder.open(origin.record.model_copy(update={"served": origin.record.served | served}), origin.stimuli)
@@ -84,19 +96,23 @@ def rescore(
         (new,) = folder.plan([old.model_copy(update=changes)], ids)
         trials = _lacking(block, folder.blocks_of([new], ids)[0]).assign(condition=new.key).to_dict("records")
         with show_progress(len(trials), enabled=progress) as advance:
-            for start in range(0, len(trials), _CAPTIONS_AT_ONCE):
-                batch = _read_again(trials[start : start + _CAPTIONS_AT_ONCE], new_embedder, new_judge)
+            for start in range(0, len(trials), _TEXTS_AT_ONCE):
+                batch = read_again(trials[start : start + _TEXTS_AT_ONCE])
                 folder.append(batch)
                 advance(len(batch))
         rescored += folder.blocks_of([new], ids)
     return Results.of(rescored)
 
 
-def _caption_blocks(source: Source) -> list[Block]:
+def _generated_blocks(source: Source, *, with_replies: bool) -> list[Block]:
     found = load_sources(source)
-    blocks = [block for block in found if block.readout == Caption.name and len(block.trials)]
+    captions, replies = ([b for b in found if b.readout == kind.name and len(b.trials)] for kind in (Caption, Text))
+    blocks = captions or (replies if with_replies else [])
     if not blocks:
-        raise InputError(f"{found[0].source} holds no captions. `vlmbias score --reparse` reads other answers again.")
+        raise InputError(
+            f"{found[0].source} holds no captions. Replies to options are read again by `vlmbias score --reparse`, "
+            "or here with only a --judge."
+        )
     if len(sources := {block.source for block in blocks}) > 1:
         raise InputError(
             f"A run folder holds one model's trials, so rescore one log at a time, such as {min(sources)}."
@@ -132,7 +148,7 @@ def _origin(blocks: Sequence[Block]) -> _Origin:
             name=block.condition,
             key=content_key(block.table().to_csv()),
             prompt=block.prompt or block.condition,
-            readout=Caption.name,
+            readout=block.readout or Caption.name,
             wording={},
             perturbation=block.perturbation,
             orders=tuple(sorted(map(int, set(block.trials["order"])))),
@@ -143,19 +159,14 @@ def _origin(blocks: Sequence[Block]) -> _Origin:
     return _Origin(record, table, conditions)
 
 
-def _synonyms(origin: _Origin, stimuli: str | Path | StimulusSet | None) -> Mapping[str, Sequence[str]]:
-    """Those of the set that is named, or else of the run, or else of the standard labels."""
-    labels = origin.record.stimuli.labels
-    if stimuli:
-        found = load_stimuli(stimuli)
-        if lacking := [label for label in labels if label not in found.labels]:
-            raise InputError(f"{found.name} does not have the captions' label {lacking[0]!r}.")
-        return found.synonyms
-    for condition in origin.conditions:
-        if stored := condition.settings.get("judge", {}).get(SYNONYMS):
-            return stored
-    standard = known_card(STANDARD)
-    return standard.synonyms if set(labels) <= set(standard.labels) else {}
+def _synonyms(block: Block, stimuli: str | Path | StimulusSet | None) -> Mapping[str, Sequence[str]]:
+    """Those of the set that is named, or else the stored ones."""
+    if not stimuli:
+        return stored_synonyms(block)
+    found = load_stimuli(stimuli)
+    if lacking := [label for label in block.labels if label not in found.labels]:
+        raise InputError(f"{found.name} does not have the captions' label {lacking[0]!r}.")
+    return found.synonyms
 
 
 def _lacking(source: Block, held: Block) -> pd.DataFrame:
@@ -165,11 +176,13 @@ def _lacking(source: Block, held: Block) -> pd.DataFrame:
     both = source.trials.assign(response=source.trials["response"].fillna("")).merge(done, on=key, how="left")
     if (both["held"].notna() & (both["held"] != both["response"])).any():
         raise InputError(f"{held.source} holds other captions for the same trials. Choose another --out.")
-    both = both[both["held"].isna()].reindex(columns=[*key, "response", "pred_label", "pred_conf", "mentions"])
+    both = both[both["held"].isna()].reindex(columns=[*key, "response", "pred_label", "pred_conf", "mentions", *FLAGS])
     return both.astype(object).where(both.notna(), None)
 
 
-def _read_again(trials: list[dict[str, Any]], embedder: Embedder | None, judge: Judge | None) -> list[dict[str, Any]]:
+def _read_captions_again(
+    trials: list[dict[str, Any]], embedder: Embedder | None, judge: Judge | None
+) -> list[dict[str, Any]]:
     answers = read_captions([trial["response"] for trial in trials], embedder, judge)
     return [
         trial

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from PIL.Image import Image
@@ -12,6 +12,7 @@ from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.observers.protocols import CutOff, Observer
 from vlmbias.options import ReadoutOptions
 from vlmbias.prompts import LETTERS, Wording
+from vlmbias.runs.records import ServedModel
 from vlmbias.stimuli.sets import StimulusSet
 
 
@@ -78,6 +79,14 @@ class Readout(ABC):
 
     def load(self) -> None:  # noqa: B027
         """Load any model of the readout's own. It may be called again."""
+
+    def unread(self) -> Self:
+        """A copy that gets the observer's output, and needs no model of the readout's own to do so."""
+        return self
+
+    def served_models(self) -> dict[str, ServedModel]:
+        """What is behind the names of the readout's own hosted models."""
+        return {}
 
     @abstractmethod
     def render(self, ask: Ask) -> str:

@@ -38,7 +38,6 @@ class Caption(Generated):
         self._judge.load()
 
     def unread(self) -> Self:
-        """A copy that only gets the captions, and needs neither the embedder nor the judge."""
         other = copy.copy(self)
         other._readers = None, None
         return other

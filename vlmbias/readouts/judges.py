@@ -1,13 +1,15 @@
-"""Which classes a caption mentions: by each label's synonyms, or as a chat model reads it."""
+"""Judges of generated text: which classes a caption mentions, and which option a wordy reply chooses."""
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.observers.chat_model import ChatModel, open_chat_model
-from vlmbias.parsing import LabelFinder, after_thinking
+from vlmbias.observers.protocols import CutOff
+from vlmbias.parsing import LabelFinder, after_thinking, parse_answer
 from vlmbias.prompts import LETTERS
 from vlmbias.runs.records import ServedModel
 
@@ -19,11 +21,19 @@ _QUESTION = (
     "Which of these objects does the description mention, by this or another name?\n{options}\n{none}. none of them\n"
     "Reply only with the {marks} of all that it mentions, separated by commas, or with {none}."
 )
+_QUESTION_ON_CHOICE = (
+    "Someone was shown an image, and was asked to choose one of these options:\n{options}\n\n"
+    "Here is their reply:\n\n{reply}\n\n"
+    "Which option does the reply choose in the end? Answer only with that option's letter. "
+    "If it chooses no option, or does not decide between several, answer only with the word NONE."
+)
 _LONGEST_VERDICT = 64  # tokens
 _LONGEST_HOSTED_VERDICT = 2048  # its reasoning counts too, and cannot be switched off
 
 Verdicts = dict[str, list[str] | None]
 """The labels that each caption mentions. None is an unclear verdict, and a caption whose request failed is absent."""
+Shown = tuple[str, tuple[str, ...]]
+"""A reply, and the options in the order in which they were shown."""
 
 
 class SynonymJudge:
@@ -42,7 +52,63 @@ class SynonymJudge:
         return {caption: self._finder.mentions(caption) for caption in captions}
 
 
-class ChatJudge:
+class _ModelAsJudge(ABC):
+    """A chat model that is asked one question about each text."""
+
+    def __init__(self, model: ChatModel, question: str) -> None:
+        self._model = model
+        self._max_tokens = _LONGEST_VERDICT if model.revision else _LONGEST_HOSTED_VERDICT
+        self._has_answered = False
+        version = {"address": model.address} if model.address else {"revision": model.revision}
+        self.settings = {"judge": {"model": model.name, **version, "question": question}}
+
+    def load(self) -> None:
+        """A first question shows a wrong key or name before any text has been paid for."""
+        if not self._has_answered:
+            self._model.reply([[{"role": "user", "content": self._first_question()}]], max_tokens=self._max_tokens)
+            self._has_answered = True
+
+    def served_models(self) -> dict[str, ServedModel]:
+        """What is behind a hosted judge's name now. Empty if its server is gone, which a finished run doesn't need."""
+        if self._model.address:
+            with contextlib.suppress(VlmbiasError):
+                self.load()
+        return self._model.served_models
+
+    @abstractmethod
+    def _first_question(self) -> str: ...
+
+    def _verdicts(self, questions: Iterable[str]) -> Sequence[str | None]:
+        conversations = [[{"role": "user", "content": question}] for question in questions]
+        return self._model.attempt(conversations, max_tokens=self._max_tokens)
+
+
+class ChoiceJudge(_ModelAsJudge):
+    """Says which option a reply chooses."""
+
+    def __init__(self, model: ChatModel) -> None:
+        super().__init__(model, _QUESTION_ON_CHOICE)
+
+    def choices(self, replies: Sequence[Shown]) -> dict[Shown, str | None]:
+        """The option that each reply chooses, or None. A reply whose request failed is absent."""
+        verdicts = self._verdicts(self._question(*shown) for shown in replies)
+        return {
+            (reply, options): parse_answer(verdict, options, cut_off=isinstance(verdict, CutOff))
+            for (reply, options), verdict in zip(replies, verdicts, strict=True)
+            if verdict is not None
+        }
+
+    def _first_question(self) -> str:
+        return self._question("Neither.", ("yes", "no"))
+
+    def _question(self, reply: str, options: Sequence[str]) -> str:
+        listed = "\n".join(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
+        return _QUESTION_ON_CHOICE.format(options=listed, reply=reply)
+
+
+class ChatJudge(_ModelAsJudge):
+    """Says which classes a caption mentions."""
+
     def __init__(self, labels: Sequence[str], model: ChatModel) -> None:
         is_lettered = len(labels) <= LETTERS.index(_NONE)
         marks = LETTERS if is_lettered else [str(place + 1) for place in range(len(labels))]
@@ -53,31 +119,14 @@ class ChatJudge:
             none=_NONE,
             marks="letters" if is_lettered else "numbers",
         )
-        self._model = model
-        self._max_tokens = _LONGEST_VERDICT if model.revision else _LONGEST_HOSTED_VERDICT
-        self._has_answered = False
-        version = {"address": model.address} if model.address else {"revision": model.revision}
-        self.settings = {"judge": {"model": model.name, **version, "question": self._question}}
-
-    def load(self) -> None:
-        """A first question shows a wrong key or name before any caption has been paid for."""
-        if not self._has_answered:
-            self._model.reply([self._conversation("An image.")], max_tokens=self._max_tokens)
-            self._has_answered = True
-
-    def served_models(self) -> dict[str, ServedModel]:
-        """What is behind a hosted judge's name now. Empty if its server is gone, which a finished run doesn't need."""
-        if self._model.address:
-            with contextlib.suppress(VlmbiasError):
-                self.load()
-        return self._model.served_models
+        super().__init__(model, self._question)
 
     def mentions(self, captions: Sequence[str]) -> Verdicts:
-        replies = self._model.attempt([self._conversation(text) for text in captions], max_tokens=self._max_tokens)
+        replies = self._verdicts(self._question.replace("{caption}", caption, 1) for caption in captions)
         return {text: self._read(reply) for text, reply in zip(captions, replies, strict=True) if reply is not None}
 
-    def _conversation(self, caption: str) -> list[dict[str, str]]:
-        return [{"role": "user", "content": self._question.replace("{caption}", caption, 1)}]
+    def _first_question(self) -> str:
+        return self._question.replace("{caption}", "An image.", 1)
 
     def _read(self, reply: str) -> list[str] | None:
         """A verdict is a list of options, each by its mark, its words or both. An explanation may follow it."""
@@ -114,8 +163,19 @@ def open_judge(
     device: str = "auto",
 ) -> Judge:
     """The judge that `--judge` names. It loads no weights."""
+    model = _open_model(name, base_url, device)
+    return ChatJudge(labels, model) if model else SynonymJudge(labels, synonyms)
+
+
+def open_choice_judge(name: str | None, base_url: str | None, device: str = "auto") -> ChoiceJudge | None:
+    """The judge of replies to options that `--judge` names. The parser already knows the synonyms."""
+    model = _open_model(name, base_url, device)
+    return ChoiceJudge(model) if model else None
+
+
+def _open_model(name: str | None, base_url: str | None, device: str) -> ChatModel | None:
     if name is not None and name != SYNONYMS:
-        return ChatJudge(labels, open_chat_model(name, base_url, device=device, one_model=True))
+        return open_chat_model(name, base_url, device=device, one_model=True)
     if base_url:
         raise InputError("--judge-base-url needs --judge openai:NAME.")
-    return SynonymJudge(labels, synonyms)
+    return None

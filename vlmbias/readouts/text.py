@@ -1,15 +1,21 @@
-"""The text readout: the model writes its answer to the multiple-choice question, and that is parsed."""
+"""The text readout: the model writes its choice among the options, and that reply is read."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 from PIL.Image import Image
 
 from vlmbias.errors import VlmbiasError
-from vlmbias.observers.protocols import Question
-from vlmbias.parsing import parse_answer
+from vlmbias.observers.protocols import Observer, Question
+from vlmbias.options import ReadoutOptions
 from vlmbias.prompts import rotated
 from vlmbias.readouts.base import Answer, Ask, Readout
+from vlmbias.readouts.judges import open_choice_judge
+from vlmbias.readouts.replies import ReplyReader
+from vlmbias.runs.records import ServedModel
+from vlmbias.stimuli.sets import StimulusSet
 
 
 class Generated(Readout):
@@ -47,16 +53,35 @@ class Generated(Readout):
 class Text(Generated):
     name = "text"
     lists_options = True
+    takes = (*Generated.takes, "judge", "judge_base_url")
     usual_max_tokens = 64
 
+    def __init__(self, observer: Observer, stimuli: StimulusSet, options: ReadoutOptions) -> None:
+        super().__init__(observer, stimuli, options)
+        device = str(getattr(observer, "device", "auto"))
+        self._judge = open_choice_judge(options.judge, options.judge_base_url, device)
+        self.reader = ReplyReader(self.labels, stimuli.synonyms, self._judge)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | (self._judge.settings if self._judge else {})
+
+    def load(self) -> None:
+        if self._judge:
+            self._judge.load()
+
+    def unread(self) -> Self:
+        other = copy.copy(self)
+        other.reader = replace(self.reader, judge=None)
+        return other
+
+    def served_models(self) -> dict[str, ServedModel]:
+        return self._judge.served_models() if self._judge else {}
+
     def read(self, images: Sequence[Image], asks: Sequence[Ask]) -> list[list[Answer | None]]:
-        return [
-            [self._answer(reply, ask) for reply, ask in zip(row, asks, strict=True)]
-            for row in self.replies(images, asks)
-        ]
+        rows = self.replies(images, asks)
+        given = [(reply, ask.order) for row in rows for reply, ask in zip(row, asks, strict=True) if reply is not None]
+        answers = iter(self.reader.read(given))
+        return [[None if reply is None else next(answers) for reply in row] for row in rows]
 
     def _text(self, ask: Ask) -> str:
         return ask.wording.with_options(rotated(self.labels, ask.order))
-
-    def _answer(self, reply: str | None, ask: Ask) -> Answer | None:
-        return None if reply is None else Answer(parse_answer(reply, rotated(self.labels, ask.order)), None, reply)

@@ -130,6 +130,8 @@ def _readout(condition: ConditionRecord) -> str:
     sentence = _READOUTS.get(condition.readout, f"Answers were taken with the {condition.readout} readout")
     if "named_head" in condition.settings:
         sentence = "The answer was the label with the highest probability among the classifier's outputs of that name"
+    if condition.readout == "text" and "judge" in condition.settings:
+        sentence += ", or read by a language model where parsing found none"
     if lead_in := condition.settings.get("answer_prefix"):
         sentence += f" after the reply was opened with {_quoted(str(lead_in).strip())}" * bool(str(lead_in).strip())
     settings = _settings(condition.settings)

@@ -12,13 +12,14 @@ from vlmbias.runs.image_sets import IMAGE_SET
 from vlmbias.runs.logged import NO_ANSWER, stored_labels, word_key
 from vlmbias.runs.sheets import Sheet, header_key
 from vlmbias.stimuli.cards import known_card, known_names
-from vlmbias.trials import COLUMN, CUE, LOGP, SOURCE, Block
+from vlmbias.trials import COLUMN, CUE, FLAGS, LOGP, SOURCE, Block
 
 logger = logging.getLogger(__name__)
 
 _LEADING = ("id", "image", "condition", "prompt", "order", "repeat", "perturbation")
 _ANSWER = ("response", "pred_label", "pred_conf")
-_OPTIONAL = ("mentions", "subject")
+_OPTIONAL = ("mentions", "subject", *FLAGS)
+_TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False, "": None}
 # What figures depend on and trials don't show. The labels can be many, so only a condition's first row has them.
 MODEL, READOUT, MISSING, LABELS = "run:model", "run:readout", "run:missing", "run:labels"
 STIMULI = IMAGE_SET.removeprefix(COLUMN)
@@ -97,6 +98,12 @@ def _block(sheet: Sheet, cue_columns: list[str], reparse: bool) -> Block:
         elif column == "mentions":
             if sheet.text(name).any():
                 columns[column] = pd.Series({line: _names(sheet, line, name) for line in sheet.cells.index})
+        elif column in FLAGS:
+            cells = sheet.text(name).str.lower()
+            if not cells.isin(_TRUTH).all():
+                used.remove(name)  # a column of the user's own, in an export from before there were flags
+            elif cells.any():
+                columns[column] = cells.map(_TRUTH).astype("boolean")
         elif sheet.text(name).any():
             columns[column] = sheet.text(name)
     columns |= {COLUMN + name.removeprefix(COLUMN): sheet.text(name) for name in sheet.cells if name not in used}

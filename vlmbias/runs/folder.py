@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,7 @@ class RunFolder:
 
     def __init__(self, path: str | Path) -> None:
         self.path = user_path(path)
+        self.replaced = self.path / "replaced"
         self._parts: dict[Path, pa.Table | None] = {}
         self._has_newest_format = False
 
@@ -148,15 +149,19 @@ class RunFolder:
         if trials:
             self._write_part(f"{time.time_ns():020d}", trials)
 
+    def revise(self, change: Callable[[list[dict[str, Any]]], list[dict[str, Any]] | None]) -> None:
+        """Write anew each part for whose trials `change` gives others. The old part goes to `replaced`."""
+        self._table()
+        for path, part in sorted(self._parts.items()):
+            if part is not None and (trials := change(part.to_pylist())) is not None:
+                self._write_part(path.stem.rpartition("-")[0], trials)
+                self._set_aside(path, self.replaced)
+
     def done(self) -> set[tuple[str, str, int, int]]:
         """The condition key, id, order and repeat of every saved trial. Sets damaged parts aside."""
         table = self._table()
         for path in [path for path, part in self._parts.items() if part is None]:
-            with self._writing(), self._lock():
-                if path.exists():
-                    (self.path / "damaged").mkdir(exist_ok=True)
-                    path.replace(self.path / "damaged" / path.name)
-            del self._parts[path]
+            self._set_aside(path, self.path / "damaged")
         return set(zip(*(table[name].to_pylist() for name in TRIAL_KEY), strict=True))
 
     def parts(self) -> list[pa.Table]:
@@ -212,6 +217,13 @@ class RunFolder:
                     self._save(self.record.model_copy(update={"format_version": FORMAT_VERSION}))
                 self._has_newest_format = True
             write_whole(self.path / "trials" / f"{moment}-{_checksum(content)}.parquet", content)
+
+    def _set_aside(self, part: Path, folder: Path) -> None:
+        with self._writing(), self._lock():
+            if part.exists():
+                folder.mkdir(exist_ok=True)
+                part.replace(folder / part.name)
+        del self._parts[part]
 
     def _table(self) -> pa.Table:
         for path in (self.path / "trials").glob("[!.]*.parquet"):

@@ -95,6 +95,7 @@ class StimuliRecord(BaseModel):
     cues: tuple[str, ...]
     labels: tuple[str, ...]
     count: int
+    synonyms: dict[str, tuple[str, ...]] = Field(default={}, exclude_if=operator.not_)
     location: str | None = None
     """What `--stimuli` was given last, so that a report can find the images."""
     source: str | None = None

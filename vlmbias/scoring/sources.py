@@ -1,13 +1,19 @@
 """Loading sources, and scoring them."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 from vlmbias.errors import InputError
+from vlmbias.prompts import rotated
+from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.sources import read_source
 from vlmbias.scoring.results import Results
+from vlmbias.stimuli.cards import STANDARD, known_card
 from vlmbias.trials import Block
 
 logger = logging.getLogger(__name__)
@@ -36,6 +42,17 @@ def score(
     return Results.of(load_sources(sources, reparse=reparse), calibrate=calibrate, by=by, baseline=baseline)
 
 
+def stored_synonyms(block: Block) -> Mapping[str, Sequence[str]]:
+    """Those that the block's run folder has recorded, or else those of the standard labels."""
+    if (run := RunFolder(block.source)).exists:
+        record = run.record
+        of_judges = (condition.settings.get("judge", {}).get("synonyms") for condition in record.conditions)
+        if recorded := next(filter(None, [record.stimuli.synonyms, *of_judges]), None):
+            return recorded
+    standard = known_card(STANDARD)
+    return standard.synonyms if set(block.labels) <= set(standard.labels) else {}
+
+
 def _load(spec: Sources | Iterable[Sources], reparse: bool) -> Iterable[Block]:
     if isinstance(spec, Block):
         return [spec]
@@ -56,13 +73,20 @@ def _reparsed(block: Block) -> Block:
         hint = " `vlmbias rescore` labels captions again." if block.readout == "caption" else ""
         logger.info("%s holds no generated answers to options, so its labels stay as stored.%s", name, hint)
         return block
-    size = len(block.labels)
+    synonyms, size = stored_synonyms(block), len(block.labels)
     answers = [
-        parse_answer(text, block.labels[order % size :] + block.labels[: order % size])
+        parse_answer(text, rotated(block.labels, order % size), synonyms, cut_off=cut)
         if isinstance(text, str)
         else None
-        for text, order in zip(trials["response"], trials["order"], strict=True)
+        for text, order, cut in zip(trials["response"], trials["order"], block.flagged("cut_off"), strict=True)
     ]
-    changed = sum((new or "") != old for new, old in zip(answers, trials["pred_label"].fillna(""), strict=True))
+    if "judged" in trials:
+        # A judge's label stays where the parser still finds none.
+        judged = block.flagged("judged") & np.array([answer is None for answer in answers], dtype=bool)
+        answers = [old if stays else new for new, old, stays in zip(answers, trials["pred_label"], judged, strict=True)]
+        trials = trials.assign(judged=pd.array(judged, dtype="boolean"))
+    changed = int(
+        (pd.Series(answers, index=trials.index, dtype=object).fillna("") != trials["pred_label"].fillna("")).sum()
+    )
     logger.info("%s: parsing again changed %d of %d labels.", name, changed, len(trials))
     return replace(block, trials=trials.assign(pred_label=answers))
