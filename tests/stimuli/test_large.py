@@ -3,7 +3,7 @@
 import logging
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import vlmbias
 from tests.stimuli.samples import write_manifest
@@ -54,6 +54,15 @@ def test_large_images_make_small_batches_with_the_same_answers(manifest, tmp_pat
     monkeypatch.setattr(schedule, "_PIXELS_IN_A_BATCH", 3 * 16)
     assert measure(Counter(), manifest, tmp_path / "cut", limit=8).blocks[0].trials.equals(whole)
     assert sizes == [8, 3, 3, 2]
+
+
+def test_running_out_of_memory_names_the_image(manifest, monkeypatch):
+    def fail(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(ImageOps, "exif_transpose", fail)
+    with pytest.raises(vlmbias.VlmbiasError, match=r"Memory ran out on reading .*7\.png"):
+        read_image(manifest.with_name("7.png"))
 
 
 def test_perturbing_a_very_large_image_as_stored_is_refused_before_the_model_loads(manifest, tmp_path):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 
 CLASSES = 1000
 
@@ -37,4 +38,5 @@ def names(wanted: Collection[str]) -> dict[str, str]:
 
 def _timm_lines(name: str) -> list[str]:
     """A table that ships with timm. Importing timm to ask for it would import torch."""
-    return metadata.distribution("timm").locate_file(f"timm/data/_info/{name}").read_text("utf-8").splitlines()
+    path = metadata.distribution("timm").locate_file(f"timm/data/_info/{name}")
+    return Path(str(path)).read_text("utf-8").splitlines()

@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from vlmbias.errors import InputError, first_line
+from vlmbias.errors import InputError, VlmbiasError, first_line
 from vlmbias.stimuli.depths import UnclearDepth, eight_bits, is_deep, tagged_levels
 
 MAX_PIXELS = 80_000_000
@@ -98,7 +98,9 @@ def read_layers(path: Path, display: Display = AS_STORED, *, least_side: int | N
             image = eight_bits(file, path, display.white) if is_deep(file) else file
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
-            layers = image.convert("RGBA" if image.has_transparency_data else "RGB")
+            mode = "RGBA" if image.has_transparency_data else "RGB"
+            # `convert` would copy the pixels even so, and `_new` only parts them from their file.
+            layers = image._new(image.im) if image.mode == mode else image.convert(mode)
     layers.info = {}
     return layers
 
@@ -131,6 +133,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield file
     except UnreadableImage:
         raise
+    except MemoryError as error:
+        raise VlmbiasError(f"Memory ran out on reading {path}. Free some, or use smaller images.") from error
     except UnclearDepth as error:
         raise UnreadableImage(path, str(error)) from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:

@@ -49,7 +49,7 @@ def likely_slips(counts: Mapping[str, int], vouched: Collection[str] = ()) -> li
     """`counts` says how often each label occurs. Two `vouched` labels are known to be different ones."""
     standard = set(known_card(STANDARD).labels)
     keys = {label: spelling_key(label) for label in counts}
-    slips = []
+    slips: list[Slip] = []
     for pair in _near_pairs(keys):
         if not all(label in vouched or keys[label] in standard for label in pair):
             rare, common = sorted(pair, key=lambda label: (keys[label] in standard, counts[label], -len(label)))
