@@ -89,6 +89,12 @@ def test_a_train_among_vehicles_is_a_class(tmp_path):
     assert load_stimuli(write_images(tmp_path, "train/1.png", "bus/1.png")).labels == ("bus", "train")
 
 
+@pytest.mark.parametrize("card", ["", 'labels = ["bus", "train"]'])
+def test_the_split_train_is_not_the_class_train(tmp_path, card):
+    names = {f"{split}/{label}/1.png": label for split in ("train", "test") for label in ("bus", "train")}
+    assert labels_of(write_card(write_images(tmp_path, *names), card)) == names
+
+
 @pytest.mark.parametrize(
     ("names", "message"),
     [

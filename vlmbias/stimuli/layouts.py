@@ -54,13 +54,14 @@ def splits_of(folders: Collection[Folders]) -> dict[Folders, str]:
 
 
 def plain_paths(folders: Collection[Folders], labels: Collection[str] = ()) -> dict[Folders, Folders]:
-    """Each folder's path without splits and groupings, but for those whose spelling key is among `labels`."""
-    splits = split_depths(folders)
+    """Each folder's path without splits and groupings, unless `labels`, as spelling keys, say they are classes."""
+    levels = _levels(folders)
+    splits = [d for d in split_depths(folders) if not all(spelling_key(name) in labels for name in levels[d])]
     return {
         each: tuple(
             tidy(name)
             for depth, name in enumerate(each)
-            if spelling_key(name) in labels or not (depth in splits or is_grouping(name))
+            if depth not in splits and (spelling_key(name) in labels or not is_grouping(name))
         )
         for each in folders
     }
