@@ -26,6 +26,8 @@ T = TypeVar("T")
 _SETTLED_NS = 2_000_000_000
 _SECONDS_BETWEEN_LINES = 5
 _THREADS = min(8, os.cpu_count() or 1)
+_SMALL_FILE = 32 << 10
+"""With fewer bytes than this to a file, threads spend more on taking turns than they save."""
 
 
 class Hashed(NamedTuple):
@@ -64,7 +66,8 @@ def hash_files(root: Path, paths: Sequence[Path]) -> Hashed:
         for path, stamp in links:
             digests[path], after[str(path)] = digest, f"{stamp}={digest}"
 
-    _with_progress(digest_of, list(new.values()), "Took the checksums of %s of %s files. Later runs skip this.")
+    line = "Took the checksums of %s of %s files. Later runs skip this."
+    _with_progress(digest_of, list(new.values()), line, _THREADS if size > _SMALL_FILE * len(paths) else 1)
     _remember(record, before, after)
     return Hashed(digests, faults, size)
 
@@ -96,10 +99,10 @@ def refuse_unreadable(set_name: str, stimuli: Sequence[Stimulus]) -> None:
         raise InputError(f"{set_name}: {summary(problems)}")
 
 
-def _with_progress(work: Callable[[T], None], items: Sequence[T], line: str) -> None:
-    """Work through the items on several threads, and say now and then how far it has come."""
-    size = min(64, len(items) // (8 * _THREADS) + 1)  # a task for each small file would cost more than the file
-    pool, last_line = ThreadPoolExecutor(_THREADS), time.monotonic()
+def _with_progress(work: Callable[[T], None], items: Sequence[T], line: str, threads: int = _THREADS) -> None:
+    """Work through the items on threads, and say now and then how far it has come."""
+    size = min(64, len(items) // (8 * threads) + 1)  # a task for each small file would cost more than the file
+    pool, last_line = ThreadPoolExecutor(threads), time.monotonic()
     try:
         done = 0
         for results in pool.map(lambda at: [*map(work, items[at : at + size])], range(0, len(items), size)):
