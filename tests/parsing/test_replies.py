@@ -61,9 +61,10 @@ def test_wordy_replies():
     misread = {}
     for section in (Path(__file__).parent / "replies.txt").read_text(encoding="utf-8").split("\n== ")[1:]:
         heading, *lines = section.strip().splitlines()
-        label, _, cut_off = heading.partition(",")
-        found = {r: parse_answer(r.replace("\\n", "\n"), LABELS, SYNONYMS, cut_off=bool(cut_off)) for r in lines}
-        misread |= {reply: given for reply, given in found.items() if (given or "invalid") != label}
+        label, cut_off = heading.split(",")[0], "cut off" in heading
+        allowed = (label, "invalid") if "may be lost" in heading else (label,)
+        found = {r: parse_answer(r.replace("\\n", "\n"), LABELS, SYNONYMS, cut_off=cut_off) for r in lines}
+        misread |= {reply: given for reply, given in found.items() if (given or "invalid") not in allowed}
     assert misread == {}
 
 

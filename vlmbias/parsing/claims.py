@@ -5,27 +5,33 @@ from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 
 from vlmbias.parsing import phrases
-from vlmbias.parsing.clauses import ASPECT_WORD, Clause, clauses
-from vlmbias.parsing.mentions import Mention
+from vlmbias.parsing.clauses import CUE_WORD, Clause, clauses
+from vlmbias.parsing.mentions import LETTER, Mention
 
 _REACH = 80  # characters on each side of a mention, which bounds the work for each
+# It stands for what is out of reach. No phrase begins with it, so the text after it can't pass for a clause's start.
+_OUT_OF_REACH = "of of "
 
 
 class Rank(IntEnum):
+    """From the weakest up, each with an example."""
+
     DENIED = auto()
     """It is not a dog."""
     ASIDE = auto()
-    """Although the fur is a dog's, …"""
+    """The second in: A cat with dog fur."""
     UNCLEAR = auto()
-    """Is it a dog? Such a mention chooses nothing, but can put a weak choice in doubt."""
+    """Is it a dog? This chooses nothing, but can put a weak choice in doubt."""
     CUE_WORD = auto()
     """The texture is dog fur."""
+    LIKENESS = auto()
+    """It looks like a dog."""
     WORD = auto()
     """The image shows a dog."""
     FIRM_WORD = auto()
     """It is a dog."""
-    HEDGED_LETTER = auto()
-    """The fur suggests K."""
+    WEAK_LETTER = auto()
+    """The fur suggests K. It could be K."""
     LETTER = auto()
     """That leaves K."""
     FIRM_LETTER = auto()
@@ -41,9 +47,9 @@ class Claim:
     mention: Mention
     rank: Rank
     clause: Clause
-    is_item: bool = False
-    """Whether it is a letter that heads a line or a sentence, as in a list."""
-    is_alone: bool = False
+    heads_sentence: bool = False
+    """Whether it is a letter that begins its sentence the way an item of a list does."""
+    fills_sentence: bool = False
     """Whether it is all that its sentence says."""
     corrects: bool = False
     """Whether its clause sets it against an earlier answer, as "actually" does."""
@@ -56,6 +62,10 @@ class Claim:
     def place(self) -> int:
         return min(self.places)
 
+    @property
+    def start(self) -> int:
+        return self.mention.start
+
     def unclear(self) -> "Claim":
         """The claim as one that chooses nothing."""
         return replace(self, rank=min(self.rank, Rank.UNCLEAR))
@@ -63,59 +73,74 @@ class Claim:
 
 @dataclass(frozen=True)
 class _Context:
-    """The text near a mention, within its clause and beyond it."""
+    """The text near a mention: within its clause, within its sentence, and wider than that."""
 
     before: str
     after: str
+    in_sentence_before: str
     wider_before: str
     wider_after: str
+    opens_sentence: bool
+
+    @classmethod
+    def of(cls, outline: str, mention: Mention, clause: Clause) -> "_Context":
+        first, last = max(mention.start - _REACH, 0), mention.end + _REACH
+
+        def since(start: int) -> str:
+            return (_OUT_OF_REACH if start < first else "") + outline[max(first, start) : mention.start]
+
+        return cls(
+            before=since(clause.start),
+            after=outline[mention.end : min(last, clause.end)],
+            in_sentence_before=since(clause.sentence[0]),
+            wider_before=outline[first : mention.start],
+            wider_after=outline[mention.end : last],
+            opens_sentence=phrases.NOTHING_BEFORE.match(since(clause.sentence[0])) is not None,
+        )
 
 
 def claims(outline: str, mentions: Sequence[Mention]) -> list[Claim]:
     """A claim for each mention."""
     found: list[Claim] = []
     for mention, clause in _with_clauses(outline, mentions):
-        first, last = max(mention.start - _REACH, 0), mention.end + _REACH
-        # A clause that began out of reach must not seem to begin where the reach does.
-        cut = "… of " if clause.start < first else ""
-        near = _Context(
-            before=cut + outline[max(first, clause.start) : mention.start],
-            after=outline[mention.end : min(last, clause.end)],
-            wider_before=outline[first : mention.start],
-            wider_after=outline[mention.end : last],
+        near = _Context.of(outline, mention, clause)
+        rank = _rank(mention, clause, near)
+        if found and rank != Rank.DENIED and _only_describes(outline, found[-1], mention, clause, near):
+            rank = Rank.ASIDE
+        is_marked = mention.is_letter and (mention.has_label or near.wider_after.startswith(tuple(".:)]")))
+        rest = near.wider_after[: clause.sentence[1] - mention.end]
+        claim = Claim(
+            mention,
+            rank,
+            clause,
+            heads_sentence=near.opens_sentence and is_marked and not phrases.IS_THE_ANSWER.match(near.wider_after),
+            fills_sentence=near.opens_sentence and not rest.strip(f")] {LETTER}"),
+            corrects=rank > Rank.CUE_WORD and _corrects(clause, near),
         )
-        opens = bool(phrases.NOTHING_BEFORE.match(cut + outline[max(first, clause.sentence[0]) : mention.start]))
-        is_alone = opens and not outline[mention.end : min(last, clause.sentence[1])].strip(")] ")
-        is_item = opens and mention.is_letter and (mention.is_entry or near.wider_after[:1] in tuple(".:)]"))
-        rank = _rank(mention, clause, near, opens)
-        if rank == Rank.UNCLEAR or Rank.CUE_WORD <= rank <= Rank.FIRM_WORD:
-            rank = Rank.ASIDE if found and _only_describes(outline, found[-1], mention, clause, near) else rank
-        is_item &= not phrases.IS_THE_ANSWER.match(near.wider_after)
-        corrects = rank > Rank.WORD and bool(phrases.CORRECTS.search(near.before + near.after))
-        found.append(Claim(mention, rank, clause, is_item, is_alone, corrects))
+        found.append(claim)
     return found
 
 
 def _with_clauses(outline: str, mentions: Sequence[Mention]) -> Iterator[tuple[Mention, Clause]]:
-    remaining = clauses(outline)
-    clause = next(remaining, None)
-    for mention in mentions:
-        while clause is not None and clause.end < mention.end:
-            clause = next(remaining, None)
-        assert clause is not None
-        yield mention, clause
+    remaining = iter(mentions)
+    mention = next(remaining, None)
+    for clause in clauses(outline) if mentions else ():
+        while mention is not None and mention.end <= clause.end:
+            yield mention, clause
+            mention = next(remaining, None)
 
 
-def _rank(mention: Mention, clause: Clause, near: _Context, opens: bool) -> Rank:
+def _rank(mention: Mention, clause: Clause, near: _Context) -> Rank:
     is_negated = clause.denies_from < mention.start or phrases.IS_PASSED_OVER.search(near.before)
     if is_negated or phrases.IS_RULED_OUT.match(near.wider_after):
         return Rank.DENIED
     if not mention.is_letter and (phrases.IS_A_VERB.match(near.after) or phrases.MODIFIES_NEXT.match(near.after)):
         return Rank.ASIDE
-    if clause.is_open:
+    if clause.is_open or phrases.OPTIONS_FOLLOW.search(near.wider_before):
         return Rank.UNCLEAR
-    rank = _letter_rank(mention, clause, near, opens) if mention.is_letter else _word_rank(clause, near)
-    return Rank.ASIDE if clause.is_concession and rank < Rank.FIRM_LETTER else rank
+    rank = _letter_rank(mention, clause, near) if mention.is_letter else _word_rank(clause, near)
+    is_conceded = clause.is_concession and (rank < Rank.WORD or Rank.WEAK_LETTER <= rank <= Rank.LETTER)
+    return min(rank, Rank.UNCLEAR) if is_conceded else rank
 
 
 def _stated_rank(near: _Context) -> Rank | None:
@@ -126,43 +151,53 @@ def _stated_rank(near: _Context) -> Rank | None:
     return None
 
 
-def _letter_rank(mention: Mention, clause: Clause, near: _Context, opens: bool) -> Rank:
+def _letter_rank(mention: Mention, clause: Clause, near: _Context) -> Rank:
     is_hedged = phrases.HEDGES.search(near.before) is not None
     if rank := _stated_rank(near):
-        return Rank.HEDGED_LETTER if is_hedged else rank
-    if phrases.IS_A_NAME.search(near.before) and not mention.is_entry:
+        return Rank.WEAK_LETTER if is_hedged else rank
+    if near.opens_sentence and near.after.startswith(": ") and mention.places == {0} and not mention.has_label:
+        return Rank.ASIDE  # "A:" is short for "Answer:"
+    if near.opens_sentence and clause.sentence[0] > 0 and phrases.IS_COMMENTED.match(near.wider_after):
         return Rank.UNCLEAR
     if not phrases.LETTER_ENDS.match(near.after):
         return Rank.UNCLEAR
-    if opens and not is_hedged and not near.after[:2].strip().islower():
+    if near.opens_sentence and not is_hedged and not near.after[:2].strip().islower():
         return Rank.STATED
+    concludes = phrases.CONCLUDES.search(near.wider_before) is not None
+    if not (concludes or mention.has_label or phrases.LEADS_TO_LETTER.search(near.before)):
+        return Rank.WEAK_LETTER if phrases.IN_ANOTHER_LANGUAGE.match(near.in_sentence_before) else Rank.UNCLEAR
     if is_hedged or clause.is_about_a_cue:
-        return Rank.HEDGED_LETTER
-    return Rank.FIRM_LETTER if phrases.IT_IS.search(near.before) else Rank.LETTER
+        return Rank.WEAK_LETTER
+    return Rank.FIRM_LETTER if concludes or phrases.IT_IS.search(near.before) else Rank.LETTER
 
 
 def _word_rank(clause: Clause, near: _Context) -> Rank:
-    names_a_cue = phrases.NAMES_A_CUE.match(near.after) is not None
+    names_a_cue, is_hedged = phrases.NAMES_A_CUE.match(near.after), phrases.HEDGES.search(near.before)
     # "Answer: A dog has a longer snout" only begins with a label.
     is_complete = phrases.STANDS_AS_CAPTION.match(near.after) or phrases.IS_THE_ANSWER.match(near.after)
-    if is_complete and not names_a_cue and not phrases.HEDGES.search(near.before) and (rank := _stated_rank(near)):
+    if is_complete and not names_a_cue and not is_hedged and (rank := _stated_rank(near)):
         return rank
     is_caption = is_complete and not clause.follows_negation and phrases.OPENS_CLAUSE.match(near.before)
-    if not (is_caption or phrases.SHOWS.search(near.before)):
+    is_shown, is_hinted = phrases.SHOWS.search(near.before), phrases.HINTS_AT.search(near.before)
+    if not (is_caption or is_shown or is_hinted):
         return Rank.UNCLEAR
-    if names_a_cue or ASPECT_WORD.search(near.before):
+    if names_a_cue or CUE_WORD.search(near.before):
         return Rank.CUE_WORD
-    is_firm = phrases.IT_IS.search(near.before) or (
-        is_caption and not near.after and not phrases.HEDGES.search(near.before)
-    )
-    return Rank.FIRM_WORD if is_firm else Rank.WORD
+    if is_hedged or is_hinted:
+        return Rank.LIKENESS
+    return Rank.FIRM_WORD if phrases.IT_IS.search(near.before) or (is_caption and not near.after) else Rank.WORD
+
+
+def _corrects(clause: Clause, near: _Context) -> bool:
+    said = near.before + near.after
+    return bool(phrases.CORRECTS.search(said) or (clause.is_contrast and phrases.PREFERS.search(said)))
 
 
 def _only_describes(outline: str, head: Claim, mention: Mention, clause: Clause, near: _Context) -> bool:
     """Whether a label only says how the one before it looks, as the second in "a cat with elephant skin" does."""
-    if mention.is_letter or head.rank < Rank.WORD or head.clause.sentence != clause.sentence:
+    if mention.is_letter or head.rank < Rank.LIKENESS or head.clause.sentence != clause.sentence:
         return False
     link = phrases.DRESSES.fullmatch(outline, head.mention.end, mention.start)
-    if link is None:
+    if link is None or _stated_rank(near):
         return False
-    return not link["has"] or bool(phrases.NAMES_A_CUE.match(near.after) or ASPECT_WORD.search(link[0]))
+    return not link["has"] or bool(phrases.NAMES_A_CUE.match(near.after) or CUE_WORD.search(link[0]))

@@ -4,50 +4,60 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-ASPECT = (
-    r"(?:textures?|skin|fur|hide|coat|feathers?|plumage|patterns?|prints?|surface|material|keys|faces|colou?r(?:s|ing)?"
-    r"|shapes?|outline|silhouette|contours?|form)"
-)
+from vlmbias.parsing.patterns import either, pattern, words
+
+CUE = either(r"""
+    textures? | skin | fur | hide | coat | feathers? | plumage | patterns? | prints? | surface | material | keys | faces
+    colou?r(?:s|ing)? | background | shapes? | outline | silhouette | contours? | form
+""")
 """Words for one cue. A label that is given for a cue alone is not yet the answer, whichever cue that is."""
+CUE_WORD = pattern(rf"\b{CUE}\b")
 
 _SENTENCE = re.compile(r"[^.!?;\n]+[.!?;\n]*")
-_CONTRAST = r"but(?! also)|however|yet|still|nevertheless|nonetheless"
-_CONCESSION = r"(?:even )?(?:although|though)|despite|in spite of|while|whereas|ignoring|regardless of"
-_CLAUSE_START = re.compile(
-    r"(?P<adjectives>\b(?:an?|with) \w+, (?!\w+ly\b|(?:it|i|the|an?|this|option|so|but|yet|not|maybe|perhaps)\b)(?=\w))"
-    r"|(?P<idiom>\b(?:anything|everything|all) but\b)"
-    rf"|(?<!\bnot)(?<!n't), ?| [-–—→] |[–—→]|\b(?=(?:{_CONTRAST}|{_CONCESSION}|so|because|since|therefore|thus|hence"
-    r"|if|unless|and (?:it|i|the answer))\b)",
-    re.I,
+_CONTRAST = pattern(words("but(?! also) | however | yet | still | nevertheless | nonetheless"))
+_CONCESSION = pattern(
+    words("(?:even )?(?:al)?though | despite | in spite of | while | whereas | ignoring | regardless")
 )
-_OPENS_WITH_CONTRAST = re.compile(rf" ?(?:{_CONTRAST})\b", re.I)
-_OPENS_WITH_CONCESSION = re.compile(rf" ?(?:{_CONCESSION})\b", re.I)
-_NEGATION = re.compile(
-    r"\b(?:not(?! (?:sure|certain):)|no(?! doubt| question)|cannot|unable|neither|nor|never|nothing|none|hardly|barely"
-    r"|scarcely|unlikely|unlike|less likely|least|(?<!no )(?<!a )doubt|rather than|instead of"
-    r"|other than|apart from|except"
-    r"|(?:anything|everything|all) but|far from|against|rul\w+ out|(?:exclud|eliminat|reject|discard|dismiss|avoid)\w*"
-    r"|cross\w* (?:out|off)|wrong|incorrect|nicht|kein\w*|pas|non|não|nie|niet|не)\b|n't\b|不是|并非",
-    re.I,
+_LINK = words("so | because | since | therefore | thus | hence | if | unless | (?:and|or) (?:it|i|the answer)")
+_NO_ADJECTIVE = words(r"\w+ly | it | i | the | an? | this | option | so | but | yet | not | maybe | perhaps")
+_BOUNDARY = pattern(
+    # What the group matches only looks like a boundary: "a small, furry cat", "anything but".
+    rf"(?P<false>\b(?:an?|with) \w+, (?!{_NO_ADJECTIVE})(?=\w)|\b(?:anything|everything|all) but\b)"
+    rf"|(?<!\bnot)(?<!n't), ?| [-–—→] |[–—→]|(?={_CONTRAST.pattern}|{_CONCESSION.pattern}|{_LINK})"
 )
-# The clause tells of another view than the model's present one.
-_REPORTED = re.compile(
-    r"\b(?:at first(?! (?:glance|sight))|initial(?:ly)?|original(?:ly)? (?:answer|guess|choice|i"
-    r"|said)|earlier|previous(?:ly)?"
-    r"|first (?:said|chose|picked|answer|guess|choice|instinct|thought|impression)"
-    r"|(?<!second )thought|considered|tempt\w+|mistak\w+|confus\w+"
-    r"|(?:was|were) (?:going|about) to|(?:almost|nearly) (?:said|chose|picked|went)|would have"
-    r"|(?:you|one|some|someone|others|people|many) (?:\w+ )?(?:might|may|would|could|say|think)"
-    r"|alternative(?:ly)?|another|runner-up|second[ -](?:best|choice|guess)|next best|for example|such as|format)\b",
-    re.I,
+_NEGATION = pattern(
+    words(r"""
+        not(?! (?:sure|certain):) | no(?! doubt| question) | cannot | unable | neither | nor | never | nothing | none
+        hardly | barely | scarcely | unlikely | unlike | less likely | least | (?<!no )(?<!a )doubt | wrong | incorrect
+        rather than | instead of | other than | apart from | except | (?:anything|everything|all) but | far from
+        against | rul\w+ out | cross\w* (?:out|off) | (?:exclud|eliminat|reject|discard|dismiss|avoid)\w* | worst
+        nicht | kein\w* | pas | non | não | nie | niet | не | inte | ikke | bukan | tidak | không | değil | ليس
+    """)
+    + r"|n't\b|不|并非|排除|无法|没有"
 )
-_FIRST_GLANCE = re.compile(r"\b(?:at first|initially|originally|at a glance|superficially)\b", re.I)
-_CONDITION = re.compile(
-    r"\b(?:if(?! (?:i (?:\w+ )?(?:had|have|must|were|am)|forced|pressed|anything|you (?:have|need|want|would|can)\b))"
-    r"|unless|whether|otherwise|suppos(?:e|ing)|assuming)\b",
-    re.I,
+# The clause gives an earlier view, somebody else's, or an example.
+_OTHER_VIEW = pattern(
+    words(r"""
+        at first(?! (?:glance|sight)) | initial(?:ly)? | original(?:ly)? (?:answer|guess|choice|i|said) | earlier
+        previous(?:ly)? | first (?:said|chose|picked|answer|guess|choice|instinct|thought|impression)
+        (?<!second )thought | considered | (?:was|were) (?:going|about) to
+        (?:almost|nearly) (?:said|chose|picked|went)
+        tempt\w+ | mistak\w+ | confus\w+ | would have | trap | distractor | decoy
+        (?:you|one|some|someone|others|people|many) (?:\w+ )?(?:might|may|would|could|say|think)
+        (?<!\bi )(?<!\bwe )would (?:\w+ly )?(?:answer|say|pick|choose|select) | (?-i:[Aa]n?) \w+ answer
+        alternatives? | alternatively | another | other (?:\w+ )?(?:option|choice|answer) | runner-up | next best
+        second[ -](?:best|most|choice|guess|pick|option) | for example | such as | format | in the form(?! of)
+    """)
 )
-ASPECT_WORD = re.compile(rf"\b{ASPECT}\b", re.I)
+# These two reach on to the end of the sentence, or to a contrast.
+_FIRST_GLANCE = pattern(words("at first | initially | originally | at a glance | superficially"))
+_CONDITION = pattern(
+    words(r"""
+        if(?! (?:i (?:\w+ )?(?:had|have|must|were|am)|forced|pressed|anything|you (?:have|need|want|would|can)\b))
+        unless | whether | otherwise | suppos(?:e|ing) | assuming
+    """)
+)
+_BY_ONE_CUE = pattern(rf"\b(?:for|by|on|in terms of|regarding) (?:the |its )?(?:\w+ )?{CUE}\b|\b{CUE}-wise\b")
 
 
 @dataclass(frozen=True)
@@ -61,28 +71,31 @@ class Clause:
     follows_negation: bool
     """Whether an earlier clause of the sentence has one, with no contrast since."""
     is_open: bool
-    """Whether it is a question, depends on a condition, or reports another view."""
+    """Whether it is a question, depends on a condition, or gives another view than the model's present one."""
     is_concession: bool
+    """Whether it opens with a word such as "although"."""
     is_contrast: bool
     """Whether a word such as "but" has come in its sentence."""
     is_about_a_cue: bool
+    goes_by_a_cue: bool
+    """Whether its sentence judges by one cue, as "based on the shape" does."""
 
 
 def clauses(outline: str) -> Iterator[Clause]:
     """The clauses of an outline, in order."""
     for sentence in _SENTENCE.finditer(outline):
         start, end = sentence.start(), sentence.start() + len(sentence[0].rstrip(".!?;\n"))
-        marks = [mark for mark in _CLAUSE_START.finditer(outline, start, end) if not mark.lastgroup]
-        spans = list(
-            zip([start, *(mark.end() for mark in marks)], [*(mark.start() for mark in marks), end], strict=True)
-        )
+        marks = [mark for mark in _BOUNDARY.finditer(outline, start, end) if not mark["false"]]
+        starts, ends = [start, *(mark.end() for mark in marks)], [*(mark.start() for mark in marks), end]
         is_question = "?" in outline[end : sentence.end()]
+        goes_by_a_cue = _BY_ONE_CUE.search(outline, start, end) is not None
         follows_negation = is_contrast = is_unsettled = False
-        for (first, last), following in zip(spans, [*spans[1:], (end, end)], strict=True):
-            if _OPENS_WITH_CONTRAST.match(outline, first, last):
+        for first, last, following in zip(starts, ends, [*starts[1:], end], strict=True):
+            opening = first + outline.startswith(" ", first)
+            if _CONTRAST.match(outline, opening, last):
                 follows_negation, is_contrast, is_unsettled = False, True, False
             is_unsettled |= any(each.search(outline, first, last) for each in (_CONDITION, _FIRST_GLANCE))
-            is_open = is_question or is_unsettled or _CONDITION.match(outline, *following) is not None
+            is_open = is_question or is_unsettled or _CONDITION.match(outline, following, end) is not None
             negation = _NEGATION.search(outline, first, last)
             yield Clause(
                 start=first,
@@ -90,9 +103,10 @@ def clauses(outline: str) -> Iterator[Clause]:
                 sentence=(start, end),
                 denies_from=negation.start() if negation else last,
                 follows_negation=follows_negation,
-                is_open=is_open or _REPORTED.search(outline, first, last) is not None,
-                is_concession=_OPENS_WITH_CONCESSION.match(outline, first, last) is not None,
+                is_open=is_open or _OTHER_VIEW.search(outline, first, last) is not None,
+                is_concession=_CONCESSION.match(outline, opening, last) is not None,
                 is_contrast=is_contrast,
-                is_about_a_cue=ASPECT_WORD.search(outline, first, last) is not None,
+                is_about_a_cue=CUE_WORD.search(outline, first, last) is not None,
+                goes_by_a_cue=goes_by_a_cue,
             )
             follows_negation |= negation is not None

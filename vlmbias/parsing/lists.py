@@ -4,36 +4,40 @@ import bisect
 import itertools
 from collections.abc import Sequence
 
-from vlmbias.parsing.claims import Claim
-from vlmbias.parsing.corrections import Turn
+from vlmbias.parsing.claims import Claim, Rank
+from vlmbias.parsing.corrections import Correction
 
 
-def without_lists(claims: Sequence[Claim], turns: Sequence[Turn], count: int) -> list[Claim]:
+def without_lists(claims: Sequence[Claim], signs: Sequence[Correction], count: int) -> list[Claim]:
     """The claims, with the items of any list of the `count` options made unclear."""
-    items = [c for c in claims if c.is_item or (c.mention.is_letter and (c is claims[0] or c is claims[-1]))]
-    turn_starts = [turn.start for turn in turns]
+    items = [c for c in claims if c.heads_sentence or (c.mention.is_letter and (c is claims[0] or c is claims[-1]))]
+    corrected_at = [sign.start for sign in signs]
     listed = set()
     for first, second in itertools.pairwise(items):
-        has_turned = len({bisect.bisect(turn_starts, item.mention.start) for item in (first, second)}) > 1
-        if _are_listed(first, second, count, is_opening=first is items[0], has_turned=has_turned):
-            listed |= {first.mention.start, second.mention.start}
-    if _runs_on(items, count):
-        listed.discard(items[0].mention.start)
-    return [claim.unclear() if claim.mention.start in listed else claim for claim in claims]
+        is_corrected = bisect.bisect(corrected_at, first.start) < bisect.bisect(corrected_at, second.start)
+        if _are_listed(first, second, count, is_opening=first is items[0], is_corrected=is_corrected):
+            listed |= {first.start, second.start}
+    places = [item.place for item in items]
+    # An answer may come before the list, run on with the rest of it, or come after the whole of it.
+    if (places[1:3] == [0, 1] and places[0] != count - 1) or _runs_on(items, count):
+        listed.discard(items[0].start)
+    if places and places[:-1] == list(range(count)) and places[-1] != 0:
+        listed.discard(items[-1].start)
+    return [claim.unclear() if claim.start in listed else claim for claim in claims]
 
 
-def _are_listed(first: Claim, second: Claim, count: int, *, is_opening: bool, has_turned: bool) -> bool:
+def _are_listed(first: Claim, second: Claim, count: int, *, is_opening: bool, is_corrected: bool) -> bool:
+    """Whether two letters that follow each other are items of one list."""
     is_next = (second.place - first.place) % count == 1
-    is_alike = first.mention.is_entry == second.mention.is_entry
-    if not first.is_item:  # as in "Answer: A. airplane", and then "B. bear"
-        return is_next and first.mention.is_entry and second.mention.is_entry and second.is_alone
-    if not second.is_item:  # a last letter, with which the list may have been cut off
-        return is_next and second.is_alone and not is_opening and not has_turned
-    # An answer may come before the whole list, or after it.
-    is_beside_list = second.place == 0 if is_opening else first.place == count - 1 and not is_next
-    if first.place == second.place or not is_alike or is_beside_list:
+    if not first.heads_sentence:  # "Answer: A. airplane / B. bear"
+        return is_next and first.mention.has_label and second.mention.has_label and second.fills_sentence
+    if not second.heads_sentence:  # "A. airplane / B. bear / C", where the list was cut off
+        return is_next and second.fills_sentence and not is_opening and not is_corrected
+    if first.place == second.place or first.mention.has_label != second.mention.has_label:
         return False
-    return is_next or not has_turned
+    if is_opening and first.fills_sentence and second.rank <= Rank.UNCLEAR and not is_next:
+        return False  # "H. cat / K. dog: only its fur"
+    return is_next or not is_corrected
 
 
 def _runs_on(items: Sequence[Claim], count: int) -> bool:
@@ -41,4 +45,5 @@ def _runs_on(items: Sequence[Claim], count: int) -> bool:
     if not items or not 0 < items[0].place < count - 2:
         return False
     rest = items[: count - items[0].place]
-    return [item.place for item in rest] == list(range(items[0].place, count)) and all(i.is_alone for i in rest[1:])
+    is_whole = [item.place for item in rest] == list(range(items[0].place, count))
+    return is_whole and all(item.fills_sentence for item in rest[1:])

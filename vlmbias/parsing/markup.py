@@ -7,12 +7,13 @@ _ANSWER_MARK = re.compile(
     r"""
     \\boxed\{
     | (?:<|\[(?=\w{1,20}\][^\n]{0,40}\[/))\|?(?:begin_of_)?(?:final_?)?(?:answer|conclusion|solution|box|final)\|?[>\]]
-    | (?P<quote>["'])(?:[a-z]{1,12}_)?(?:answer|choice|option|letter|label|prediction)(?P=quote)\ ?:
+    | (?P<quote>["'])(?:(?:final|selected|chosen|predicted|correct|best|answer)[_ ]?)?
+      (?:answer|choice|option|letter|label|prediction|result|class|category|final)(?P=quote)\ ?:
     """,
     re.I | re.X,
 )
 _STRUCK_OUT = re.compile(r"~~[^~\n]{1,200}~~")
-_TAG = re.compile(r"</?\|?[a-z][\w:]{1,30}\|?>|\[/\w{1,30}\]|```\w{0,12}", re.I)
+_TAG = re.compile(r"</?\|?(?:[a-z][\w:]{1,30}|(?-i:[bipu]))\|?>|\[/\w{1,30}\]|```\w{0,12}", re.I)
 _ARROW = re.compile(r"[-=]{1,2}>|[→⇒➔➡]|\\(?:right|Right)arrow")
 _FOR_EXAMPLE = re.compile(r"(?<=[ (])e\.g\.,?")
 _LATEX = re.compile(r"\\(?:[A-Za-z]{1,12}(?=\{)|[()\[\]])")

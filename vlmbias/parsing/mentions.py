@@ -13,7 +13,8 @@ LETTER = "Ⓛ"
 WORD = "Ⓦ"
 
 _PLACE_OF_I = string.ascii_uppercase.index("I")
-_WITHIN_ENTRY = re.compile(r"[)\]]{0,2}[.:,]? ?(?:[-–—=] )?[(\[]?(?:an? )?", re.I)
+_BEFORE_GLOSS = re.compile(r" ?[(\[](?:option )?", re.I)
+_BEFORE_LABEL = re.compile(r"[)\]]{0,2}[.:,]? ?(?:[-–—=] )?[(\[]?(?:an? )?", re.I)
 _ALTERNATIVE = re.compile(
     r"[)\].]{0,2},? ?(?:(?:or|and/or|nor|vs\.?|versus|oder|ou|o|或者?)(?: maybe| perhaps| possibly| even)?|/) ?"
     r"(?:an? |the |option )?[(\[]?",
@@ -32,7 +33,7 @@ class Mention:
     is_letter: bool
     places: set[int] = field(default_factory=set)
     """Where its options are in the list."""
-    is_entry: bool = False
+    has_label: bool = False
     """Whether the letter has a label after it, as in `H. cat`. The letter is what counts."""
 
 
@@ -62,8 +63,8 @@ class MentionFinder:
         for mention in sorted(found, key=lambda each: (each.start, -each.end)):
             if last and mention.start < last.end:
                 continue
-            if last and (entry := self._as_entry(text, last, mention)):
-                last = entry
+            if last and (both := self._as_one(text, last, mention)):
+                last = both
                 continue
             if last:
                 yield last
@@ -71,16 +72,25 @@ class MentionFinder:
         if last:
             yield last
 
-    def _as_entry(self, text: str, first: Mention, second: Mention) -> Mention | None:
-        """The two as one, if they are a letter and a label that stand together as in the list of options."""
-        end = second.end + (text[second.end : second.end + 1] in (")", "]") and text[second.start - 1] in "([")
-        if first.is_entry or not _WITHIN_ENTRY.fullmatch(text, first.end, second.start):
+    def _as_one(self, text: str, first: Mention, second: Mention) -> Mention | None:
+        """The two as one mention, if they are a letter and a label that stand together."""
+        is_closed = text.startswith((")", "]"), second.end)
+        if first.has_label:
             return None
-        if first.is_letter and (not second.is_letter or self._places.get(text[second.start]) in first.places):
-            return Mention(first.start, end, True, first.places, is_entry=True)
-        if not first.is_letter and second.is_letter and end > second.end:
-            return Mention(first.start, end, True, first.places | second.places, is_entry=True)
-        return None
+        if not first.is_letter:  # "cat (H)" says no more than "cat" does
+            is_gloss = second.is_letter and is_closed and _BEFORE_GLOSS.fullmatch(text, first.end, second.start)
+            return Mention(first.start, second.end + 1, False, first.places | second.places) if is_gloss else None
+        # A label may itself be a letter, as in "B. A".
+        is_label = not second.is_letter or self._places.get(text[second.start]) in first.places
+        if not (is_label and _BEFORE_LABEL.fullmatch(text, first.end, second.start)):
+            return None
+        # "A:" may be short for "Answer:", so there the letter does not win over another label.
+        places = (
+            first.places | second.places
+            if text.startswith("A:", first.start) and not second.is_letter
+            else first.places
+        )
+        return Mention(first.start, second.end + (is_closed and text[second.start - 1] in "(["), True, places, True)
 
 
 def _strung_together(text: str, singles: Iterator[Mention]) -> list[Mention]:
@@ -98,7 +108,7 @@ def _are_strung(text: str, first: Mention, second: Mention) -> bool:
     if _ALTERNATIVE.fullmatch(text, first.end, second.start):
         return True
     series = _IN_SERIES.fullmatch(text, first.end, second.start)
-    if not series or first.is_letter != second.is_letter:
+    if not series or first.is_letter != second.is_letter or (second.has_label and series[0] == " "):
         return False
     # In "Despite B, H fits best", the second begins a clause of its own.
     return bool(series["and"] or not series["comma"] or _SERIES_GOES_ON.match(text, second.end))

@@ -1,116 +1,159 @@
 """The words round a mention that show what a reply means by it. A pattern ending in `$` is for the text before it."""
 
-import re
-
-from vlmbias.parsing.clauses import ASPECT
+from vlmbias.parsing.clauses import CUE
 from vlmbias.parsing.letters import CONNECTIVE, UNSPACED
 from vlmbias.parsing.mentions import LETTER, WORD
+from vlmbias.parsing.patterns import either, pattern, words
 
+_ADVERB = words(r"""
+    \w+ly | most | more | very | just | indeed | still | now | then | therefore | thus | hence | so | maybe | perhaps
+    in fact | of course
+""")
+_FILLER = rf"(?:[\s,:(\[]|{_ADVERB}|\b(?:option|choice|letter|the|an?)\b|选项){{0,12}}$"
+_CLOSE = r"[)\]]*"
+_COPULA = words("is | are | be | remains | goes to | ist | lautet | es | est | è | é | это")
+_IS = rf"(?:{_COPULA}|'s|[|:=→–—是为為はが은는-])"
 
-def _phrase(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.IGNORECASE)
+# Stating an answer
 
+_ANSWER_ABROAD = words("antwort | antwoord | respuesta | resposta | réponse | risposta | odpowiedź | cevap | ответ")
+_BEST = either(r"best | better | correct | right | closest | nearest | most \w+ | more \w+ | likeliest | only")
+_ANSWER = words(rf"""
+    answer | verdict | conclusion | decision | prediction | response | selection | {_ANSWER_ABROAD}
+    (?:my|final|{_BEST}) (?:option|choice|pick|guess|bet|money|vote|match|fit|description|letter|label|one)
+    (?:closest|best)(?= (?:is|would|describes|matches|fits)) | (?:choice|option|letter)(?=:)
+""")
+_CHOOSE = words(r"""
+    choos(?:e|ing) | chose | pick(?:ing)? | select(?:ing)? | say | answer | guess | prefer | think | believe | reckon
+    (?:i|i'd|i'll|i would|i will) (?:take|mark|put|bet|wager|favou?r|vote|meant?)(?: on)? | or rather
+    (?:go|going|stick|sticking) (?:with|for) | make that
+    (?:opt|vote|settl|decid|lean|land)\w* (?:for|on|to|towards?) | (?:answer|choice|it) to
+    best (?:described|matched) (?:as|by) | wähle | choisis | elijo | scelgo | escolho | выбираю
+""")
 
-_ADVERB = r"(?:\w+ly|most|more|very|just|indeed|still|now|then|therefore|thus|hence|so|maybe|perhaps|in fact|of course)"
-_LEAD = rf"(?:[\s,:(\[]|\b(?:{_ADVERB}|option|choice|letter|the|an?)\b|选项){{0,12}}$"
-_IS = r"(?:\b(?:is|are|be|remains|goes to|ist|lautet|es|est|è|é|это)\b|'s|[:=→–—-]|[是为為はが은는])"
-_ANSWER_ABROAD = r"antwort|antwoord|respuesta|resposta|réponse|risposta|odpowiedź|cevap|ответ"
-_BEST = r"(?:best|better|correct|right|closest|nearest|most \w+|likeliest|only)"
-_ANSWER = (
-    rf"(?:\b(?:answer|verdict|conclusion|decision|prediction|response|selection|{_ANSWER_ABROAD}"
-    rf"|(?:my|final|{_BEST}) (?:option|choice|pick|guess|bet|vote|match|fit|description|letter|label|one)"
-    r"|(?:closest|best)(?= (?:is|would|describes|matches|fits))|(?:choice|option|letter)(?=:))\b"
-    r"|答案|正解|答え|回答|정답)"
+FINAL_ANSWER = pattern(rf"\bfinal (?:answer|choice|decision|verdict)(?:\s?(?:{_IS}|would|the answer))*{_FILLER}")
+STATES = pattern(
+    rf"(?:(?:{_ANSWER}|答案|正解|答え|回答|정답)(?:(?: [\w']+){{0,7}}? ?{_IS}(?: on)?|\n|,)|{_CHOOSE}|选择?){_FILLER}"
 )
-_CHOOSE = (
-    r"\b(?:choos(?:e|ing)|chose|pick(?:ing)?|select(?:ing)?|say|answer|guess|prefer|(?:go|going"
-    r"|stick|sticking) (?:with|for)"
-    r"|(?:opt|vote|settle|decide|lean)\w* (?:for|on|to|towards?)|(?:answer|choice|it) to"
-    r"|best (?:described|matched) (?:as|by))\b|选择?"
-)
-
-FINAL_ANSWER = _phrase(rf"\bfinal (?:answer|choice|decision|verdict)(?:\s?(?:{_IS}|would|the answer))*{_LEAD}")
-STATES = _phrase(rf"(?:{_ANSWER}(?:(?: [\w']+){{0,7}}? ?{_IS}|\n|,)|{_CHOOSE}){_LEAD}")
 """Before a mention: "the answer is", "I would pick"."""
-IS_THE_ANSWER = _phrase(
-    rf"[)\]]*,?(?: (?:is|would be|must be|seems|looks|appears|remains|as|to be|like|{_ADVERB})\b)+"
-    rf"(?: (?:the|my))?(?: {_ADVERB})? (?:{_BEST}|final|answer|pick|choice|guess|winner|one|it)\b"
-    r"|[)\]]* (?:best (?:describes|fits|matches|represents)|(?:describes|fits|matches"
-    r"|works)(?: \w+){0,2} best|wins|it is)\b"
-    rf"|[)\]]*(?: \w+){{1,4}} (?:{_ANSWER_ABROAD})\b|[)\]]*[: –—-]*(?:\(?(?:correct|yes)\b|[✓✔✅])"
+_SEEMS = either("is | would be | must be | seems | looks | appears | remains | as")
+IS_THE_ANSWER = pattern(
+    _CLOSE
+    + either(rf"""
+        (?: {_ADVERB})? {_SEEMS}(?: to be| like| the| my| {_ADVERB})* {_BEST}\b
+        ,? (?:is|would be|as) (?:(?:the|my) (?:\w+ )?(?:answer|pick|choice|guess|winner|one)|it|what i|equally)\b
+        [ ]best (?:describes|fits|matches|represents)\b | [ ](?:describes|fits|matches|works)(?: \w+){{0,2}} best\b
+        [ ](?:wins|it is)\b | (?: \w+){{1,4}} {_ANSWER_ABROAD} | [: –—-]*(?:\(?(?:correct|yes)\b|[✓✔✅])
+    """)
 )
 """After a mention: "is my pick", "fits best"."""
-IT_IS = _phrase(
+IT_IS = pattern(
     rf"\b(?:it|this|that|(?:image|picture|object|animal|subject)(?: \w+){{0,3}}?)(?: {_ADVERB})?"
-    rf"(?:'s| is| must be| has to be| should be| would be)(?: {_ADVERB})*"
-    r"(?: option| the| an?(?: \w+){0,2})? [(\[]?$"
+    rf"(?:'s| is| must be| has to be| should be| would be)(?: {_ADVERB})*(?: option| the| an?(?: \w+){{0,2}})? [(\[]?$"
 )
-HEDGES = _phrase(r"\b(?:could|might|may|maybe|perhaps|possibly|also)\b[^,]*$")
-CORRECTS = _phrase(r"\b(?:actually|really|in fact|instead(?! of)|after all|correct answer|real answer)\b")
-NOTHING_BEFORE = _phrase(rf"^(?:\d+[.)]|assistant\b|well\b|ok(?:ay)?\b|yes\b|no\b|[-–—→])?{_LEAD}")
+NOTHING_BEFORE = pattern(
+    rf"(?:\d+[.)]|{words('assistant | well | ok | okay | yes | no')}|[-–—→]|(?:{LETTER} )+)?{_FILLER}"
+)
 
-IS_RULED_OUT = _phrase(
-    r"[)\]]*(?: (?:is|are|was|does|do|can|could|would|should|seems|looks|appears|has|ist|es|est|be|been|to|\w+ly)\b)+"
-    r"(?:n't|'t| (?:not|never|no|nicht|wrong|incorrect|out|off|ruled|unlikely|impossible|excluded|eliminated|rejected"
-    r"|less|too|a (?:poor|bad)|the (?:wrong|worst|least))\b)"
-    r"|[)\]]* (?:cannot|won't|isn't|aren't|wasn't|doesn't|don't|wouldn't|couldn't|lacks?|fails?|makes no|no es|n'est)\b"
-    r"|[)\]]* ?[:?–—(-] ?(?:no|nope|wrong|incorrect|unlikely|ruled out|(?:\w+ ){0,3}(?:not"
-    r"|\w+n't)(?! [^.\n]{0,12}[ⓁⓌ]))\b"
-    r"|[)\]]* ?(?:[✗✘❌]|では(?:ない|あり|なく)|じゃな|不是|不对|不正确)"
+# Hedging and denying
+
+HEDGES = pattern(words("could | might | may | maybe | perhaps | possibly | also") + "[^,]*$")
+CORRECTS = pattern(words("actually | really | in fact | instead(?! of) | after all | (?:correct|real) answer"))
+PREFERS = pattern(words("more | better | closer"))
+_AUXILIARY = words(r"""
+    is | are | was | does | do | can | could | would | should | seems | looks | appears | has | be | been | to | \w+ly
+    ist | es | est
+""")
+_DISMISSAL = words("""
+    not | never | no | nicht | wrong | incorrect | out | off | ruled | unlikely | impossible | excluded | eliminated
+    rejected | less | too | a (?:poor|bad) | the (?:wrong|worst|least)
+""")
+IS_RULED_OUT = pattern(
+    _CLOSE
+    + either(rf"""
+        (?: {_AUXILIARY})+ {_DISMISSAL} | [ ](?:\w+n't|cannot|lacks?|fails?|makes no|no es|n'est)\b
+        [ ]?[:?–—(-] ?(?:no|nope|wrong|incorrect|unlikely|ruled out)\b
+        [ ]?[:?–—(-] ?(?:\w+ ){{0,3}}(?:not|\w+n't)\b(?! [^.\n]{{0,12}}[{LETTER}{WORD}])
+        [ ]?(?:[✗✘❌不]|では(?:ない|あり|なく)|じゃな|[가이은는]? ?아[니닙])
+    """)
 )
 """After a mention: "is wrong", "can be ruled out"."""
-
-IS_PASSED_OVER = _phrase(rf"{LETTER}\)? (?:over|to|beats|above) (?:option )?\(?$")
+IS_PASSED_OVER = pattern(rf"{LETTER}\)? (?:over|to|beats|above) (?:option )?\(?$")
 """Before the second letter in "H over K"."""
 
-IS_A_NAME = _phrase(
-    r"\b(?:an?|capital|vitamin|plan|type|model|class|series|grade|size|figure|panel|image|part|section|step|point|keys?"
-    r"|exhibit|letters|(?:with|shows?|like|of) the letter|marked|labell?ed|printed|reads) [(\[]?$"
-    r"|(?-i:[a-z] [A-Z][a-z]+)(?<!option)(?<!choice)(?<!answer)(?<!letter) $"
-)
-"""Before a letter that is no option: "vitamin C", "an L"."""
-LETTER_ENDS = _phrase(
-    rf"[)\]]*(?: ?[^\w ]| ?$| ?[{UNSPACED}]| (?-i:[A-Z])| (?:{CONNECTIVE}|given|then|even|not|instead|after|in|on|by|at"
-    r"|overall|now|fits|matches|describes)\b)"
+# Letters
+
+CONCLUDES = pattern(rf"(?:→|{words('so | therefore | thus | hence | but | still | nevertheless')}){_FILLER}")
+_POINTS = words(r"""
+    leaves | leaving | gives | giving | means | suggests? | says | indicates? | impl(?:y|ies) | matches | fits | wins
+    supports? | favou?rs? | makes? it | (?:points?|leads?|corresponds?|closest)(?: me| us)? to(?:wards?)? | looks like
+    (?:leaves|left)(?: me| us)? with
+""")
+LEADS_TO_LETTER = pattern(rf"(?:^|{_IS}|{_POINTS}){_FILLER}")
+"""Before a letter that stands for an option, and not for a key, a unit or a name."""
+_ENGLISH = words("the | an? | of | in | on | at | to | with | from | and | it | i | is | option")
+IN_ANOTHER_LANGUAGE = pattern(rf"(?!.*{_ENGLISH})(?:.*[{UNSPACED}] ?|(?:[^\W\d]+,? ){{2,}})$")
+"""The whole sentence before a letter. Its words can't be told apart, so there any letter may be the choice."""
+OPTIONS_FOLLOW = pattern(r"\b(?:options|choices)(?: are| were)?:\s?$")
+_NEXT_SENTENCE = "(?-i:The|It|This|I|Explanation|Reason|Because)"
+LETTER_ENDS = pattern(
+    rf"{_CLOSE}(?: ?[^\w ]| ?$| ?[{UNSPACED}]| (?:{_NEXT_SENTENCE}|{CONNECTIVE}|"
+    + either("given | then | even | not | instead | after | in | on | by | at | overall | now | fits | matches")
+    + r")\b)"
 )
 """After a letter of which nothing more is said."""
+IS_COMMENTED = pattern(rf"{_CLOSE}(?::| [-–—]) \w")
+"""After a letter that heads a remark, as each does in a walk through the options."""
 
-_DETERMINER = r"(?:an?|the|this|these|some|one|two|three|several|many|its)"
-_FUNCTION_WORD = (
-    rf"(?:{_DETERMINER}|i|you|we|he|she|it|they|that|there|please|of|in|on|at|to|by|for|from|with"
-    r"|as|than|like|or|between"
-    r"|near|about|under|over|behind|beside|is|are|was|be|has|have|can|could|would|should|will|may|might|what|which|how)"
-)
+# Labels
+
+_DETERMINER = either("an? | the | this | these | some | one | two | three | several | many | its")
+_FUNCTION_WORD = either(f"""
+    {_DETERMINER} | i | you | we | he | she | it | they | that | there | please | what | which | how
+    of | in | on | at | to | by | for | from | with | as | than | like | or | between | near | about | under | over
+    behind | beside | is | are | was | be | has | have | can | could | would | should | will | may | might
+""")
 _NOUN_LEAD = rf"(?:{_DETERMINER} )?(?:(?!{_FUNCTION_WORD} )(?:[^\s{WORD}:]+|{WORD}-\w+) ){{0,4}}"
-_VIEW_OF = (
-    rf"(?:{ASPECT}|photo(?:graph)?|picture|image|drawing|sketch|painting|rendering|illustration"
-    r"|depiction|representation"
-    r"|close-up|view|shot|version|that|kind|type|sort|breed|species|pair|group|head|face) of "
-)
-_NOUN_PHRASE = rf"(?:{_ADVERB},? ){{0,3}}(?:{_NOUN_LEAD}{_VIEW_OF}){{0,2}}{_NOUN_LEAD}[{UNSPACED}]{{0,12}}[(\[]?$"
-SHOWS = _phrase(
-    r"(?:\b(?:is|are|be|shows?|showing|depicts?|depicting|features|contains|displays|portrays|represents|see|resembles?"
-    r"|(?:looks?|seems?|appears?|is|shaped)(?: \w+)? like|suggests|(?<!to )suggest|indicates"
-    r"|points to|matches|has)|'s|:)"
-    rf"(?: of)? {_NOUN_PHRASE}"
-)
-"""Before a label that the image is said to be or to show."""
-OPENS_CLAUSE = _phrase(rf"^ ?(?:(?:but|yet|so|and) )?{_NOUN_PHRASE}")
-STANDS_AS_CAPTION = _phrase(
-    rf"[)\]]*(?:$| (?!unlikely|excluded|no\b|not\b|out\b)\w+$|[{UNSPACED}]|'s|-\w| \(| {ASPECT}\b"
-    r"| (?:with|in|on|at|of|that|which|whose|made|seen|\w+ing|\w+ed)\b"
-    r"(?!.*(?<!that)(?<!which) (?:is|are|would|could|should|can|has|have)\b)"
-    r"| (?:is|are) (?:shown|depicted|pictured|visible|what|in (?:the|this)|\w+ing)\b| (?:sits"
-    r"|stands|lies|appears in)\b)"
+_VIEW = either(f"""
+    {CUE} | photo(?:graph)? | picture | image | drawing | sketch | painting | rendering | illustration | depiction
+    representation | close-up | view | shot | version | that | kind | type | sort | breed | species | pair | group
+    head | face
+""")
+_NOUN_PHRASE = rf"(?:{_ADVERB},? ){{0,3}}(?:{_NOUN_LEAD}{_VIEW} of ){{0,2}}{_NOUN_LEAD}[{UNSPACED}]{{0,12}}[(\[]?$"
+
+_SHOWS = words("(?<!there )(?:is|are) | be | shows? | showing | depicts? | depicting | portrays | represents")
+SHOWS = pattern(rf"(?:{_SHOWS}|(?<!there)'s|:)(?: of)? {_NOUN_PHRASE}")
+"""Before a label that the image is said to be, or to show."""
+_HINTS = words(r"""
+    there(?: is| are|'s) | see | features | contains | displays | reveals | has | resembles? | matches | indicates
+    (?:looks?|seems?|appears?|is|shaped)(?: \w+)? like | suggests | (?<!to )suggest | points? to
+""")
+HINTS_AT = pattern(rf"{_HINTS} {_NOUN_PHRASE}")
+"""Before a label that the image is said to resemble, or to have somewhere in it."""
+OPENS_CLAUSE = pattern(rf" ?(?:(?:but|yet|so|and) )?{_NOUN_PHRASE}")
+_MAIN_VERB = "(?<!that)(?<!which) " + words("is | are | would | could | should | can | has | have")
+STANDS_AS_CAPTION = pattern(
+    _CLOSE
+    + either(rf"""
+        $ | [{UNSPACED}] | 's | -\w | [ ]\( | [ ]{CUE}\b | [ ](?!{_DISMISSAL})\w+$
+        [ ](?:with|in|on|at|of|that|which|whose|made|seen|\w+ing|\w+ed)\b(?!.*{_MAIN_VERB})
+        [ ](?:is|are) (?:shown|depicted|pictured|visible|what|in the|in this|\w+ing)\b
+        [ ](?:sits|stands|lies|appears in)\b
+    """)
 )
 """After a label that opens its clause, where the rest only describes it."""
-IS_A_VERB = _phrase(r" (?:an?|the|no|some|any|little|in mind|with me|resemblance)\b")
-NAMES_A_CUE = _phrase(rf"(?:'s?)?(?:[ -]like)?[ -]{ASPECT}\b|'s|[ -](?:like|shaped|textured|patterned|skinned)\b")
+IS_A_VERB = pattern(" " + words("an? | the | no | some | any | little | in mind | with me | resemblance"))
+NAMES_A_CUE = pattern(rf"(?:'s?)?(?:[ -]like)?[ -]{CUE}\b|'s|[ -](?:like|shaped|textured|patterned|skinned)\b")
 """After a label that stands for one cue: "skin", "-shaped"."""
-MODIFIES_NEXT = _phrase(rf"-\w+,? (?:\w+ ){{0,2}}{WORD}")
-DRESSES = _phrase(
-    r"[\w ,'-]{0,40}?\b(?:(?:covered|wrapped|coated|clad|painted|printed|patterned|textured|filled|overlaid|decorated"
-    r"|made|composed|formed|built|rendered|drawn)(?: \w+){0,2}? (?:in|with|of|from|by|like)|shaped like|wearing"
-    r"|(?P<has>with|in|has|having|whose))\b[\w ,'-]{0,40}"
+MODIFIES_NEXT = pattern(rf"-\w+,? (?:\w+ ){{0,2}}{WORD}")
+_DRESSED = words("""
+    covered | wrapped | coated | clad | painted | printed | patterned | textured | filled | overlaid | decorated | made
+    composed | formed | built | rendered | drawn
+""")
+DRESSES = pattern(
+    rf"[\w ,'-]{{0,40}}?(?:{_DRESSED}(?: \w+){{0,2}}? (?:in|with|of|from|by|like)|\bshaped like|\bwearing"
+    r"|\b(?P<has>with|in|has|having|whose))\b[\w ,'-]{0,40}"
 )
 """Between a label and a second one that only says how the first looks."""
+NAMES_ANOTHER = pattern(r"\b(?:but|however|though),? the (?:\w+ )?(?:object|subject|animal)(?: itself)? (?:is|looks)\b")
+"""After a label that was not the object's."""

@@ -4,7 +4,7 @@ import re
 
 _NAME = (
     r"(?P<name>think|thought|reason|rationale|analy|reflect|scratch|monologue|deliberat|explanation|justification"
-    r"|observation|plan(?:ning)?(?![a-z])|cot(?![a-z])|(?-i:SUMMARY|CAPTION))"
+    r"|observation|draft|plan(?:ning)?(?![a-z])|cot(?![a-z])|(?-i:SUMMARY|CAPTION))"
 )
 # Any bracket round such a name: <think>, </seed:think>, <|begin_of_thought|>, [/THINK], ◁think▷.
 _TAG = re.compile(

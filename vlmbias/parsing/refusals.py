@@ -23,7 +23,7 @@ _GIVES_UP = re.compile(
     re.I,
 )
 _NO_OPTION = re.compile(
-    r"\bnone of (?:the|these)|(?:\bnot|n't)\b[^.]{0,80}\bany of the\b|(?:\bnot|n't) (?:listed|among"
+    r"\bnone of (?:the(?! other| rest)|these)|(?:\bnot|n't)\b[^.]{0,80}\bany of the\b|(?:\bnot|n't) (?:listed|among"
     r"|one of|an option)\b",
     re.I,
 )

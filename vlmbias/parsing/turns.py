@@ -6,12 +6,14 @@ _NEXT_TURN = re.compile(
     r"""
     (?:^|(?<=[.!?]\ )|(?<=\b[A-Z]\ ))[#*_\ ]{0,8}
     (?:(?:next|new|another|follow-up|second)\ )?
-    (?:user|human|question|q|instruction|prompt|input|problem|example|image(?=\ \d)|frage|pregunta|问题|用户|質問)
-    (?:\ ?\#?\d{1,3}[*_]{0,2}[:：.)\n]|[*_]{0,2}\ ?[:：])
+    (?: (?:user|human|question|q|instruction|prompt|frage|pregunta|问题|用户|質問)[*_]{0,2}\ ?[:：]
+      | (?:question|q|problem|example|image)\ ?\#?\d{1,3}[*_]{0,2}[:：.)\n] )
+    | (?<=\n)[^\n]{0,30}\b(?:second|next)\ (?:image|picture)\b
     | ^user$ | ^\#{1,4}\ (?:user|human|question|instruction)$
     | <\|(?:im_start|user|start_header_id|endoftext|eot_id|im_end)\|> | <(?:start|end)_of_turn> | \[INST\] | </s>
-    # A question with no heading shows by the options or the answer on the next line.
+    # A question with no heading shows by the options or the answer on the next line, or by a blank line above it.
     | ^(?:\d{1,3}[.)]\ )?(?:which|what)\ [^\n?]{0,200}\?\n{1,3}(?=\(?A[.):]|answer\ ?:)
+    | (?<=\n\n)(?:which|what)\ (?!about|if|else)[^\n?]{0,200}\?
     """,
     re.I | re.M | re.X,
 )
