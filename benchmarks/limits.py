@@ -51,13 +51,19 @@ def manifest(folder):
     (folder / "manifest.csv").write_text("\n".join(rows))
 
 
-INPUTS = {"photos": photos, "manifest": manifest}
+def prompts(folder):
+    """A prompt of a megabyte, and one at the limit."""
+    (folder / "huge.txt").write_text("What is in the image? " * 48_000)
+    (folder / "long.txt").write_text(("What is in the image? " * 48_000)[:50_000])
+
+
+INPUTS = {"photos": photos, "manifest": manifest, "prompts": prompts}
 """Each fills a folder, whose path takes the place of its `{name}` in a command."""
 
 CASES = {
     "photos, ResNet": f"measure {RESNET} --stimuli {{photos}}",
     "photos, SigLIP": f"measure {SIGLIP} --stimuli {{photos}}",
-    "photos, SmolVLM": f"measure {SMOLVLM} --stimuli {{photos}} --readout label",
+    "one photo, SmolVLM": f"measure {SMOLVLM} --stimuli {{photos}} --readout label --limit 1",
     "photos, perturbed": f"measure {RESNET} --stimuli {{photos}} --perturb noise:0.1,0.2 --perturb low-pass:0.3",
     "photos, perturbed as stored": f"measure {RESNET} --stimuli {{photos}} --perturb noise:0.1 --stored-size",
     "photos, probe": f"probe critical-band {RESNET} --stimuli {{photos}} --limit 8",
@@ -69,6 +75,10 @@ CASES = {
     "manifest, perturbed": f"measure {RESNET} --stimuli {{manifest}} --limit 64 --perturb noise:0.1",
     "manifest, SmolVLM": f"measure {SMOLVLM} --stimuli {{manifest}} --limit 4",
     "manifest, show": "stimuli show {manifest} --out sheet.png",
+    "a million repeats": f"measure {SMOLVLM} --stimuli shapes --readout text --temperature 1 --repeats 1000000",
+    "a million candidates": f"steer {SIGLIP} --stimuli shapes --toward shape --budget 1000000",
+    "prompt of 1 MB": f"measure {SMOLVLM} --stimuli shapes --prompts {{prompts}}/huge.txt",
+    "prompt past the context": f"measure {SMOLVLM} --stimuli shapes --prompts {{prompts}}/long.txt",
 }
 
 

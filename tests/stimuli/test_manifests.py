@@ -3,6 +3,7 @@ import json
 import openpyxl
 import pandas as pd
 import pytest
+from PIL import Image
 
 from tests.stimuli.samples import HEADER, ROWS, as_rows, manifest_text, write_images, write_manifest
 from vlmbias.errors import InputError
@@ -198,3 +199,11 @@ def test_a_thousand_labels_are_allowed_and_no_more(tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "MAX_STIMULI", 500)
     with pytest.raises(InputError, match="limit of 500 files or rows"):
         check_stimuli(path)
+
+
+def test_variants_of_one_hybrid_share_its_sources(tmp_path):
+    rows = [(f"fox1-owl2{variant}.png", "fox", "owl") for variant in ("-108", "-36", "_flipped")]
+    for place, (name, *_) in enumerate(rows):
+        Image.new("RGB", (8, 8), (place, 0, 0)).save(tmp_path / name)
+    pd.DataFrame(rows, columns=["file", "shape", "texture"]).to_csv(tmp_path / "manifest.csv", index=False)
+    assert [each.sources for each in load_stimuli(tmp_path).stimuli] == [{"shape": "fox1", "texture": "owl2"}] * 3

@@ -54,6 +54,8 @@ def run(arguments: Sequence[str]) -> int:
         return 1
     except (VlmbiasError, OSError) as error:
         return _fail(error, 1)
+    except MemoryError:
+        return _fail(VlmbiasError("Memory ran out. Finished trials are saved. Try a lower --batch-size or --limit."), 1)
     except KeyboardInterrupt as stop:
         say("Stopped. Finished trials are saved, and the same command goes on from there.", stderr=True)
         return 143 if isinstance(stop, _Terminated) else 130

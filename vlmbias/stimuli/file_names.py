@@ -105,12 +105,12 @@ def read_names(
 
 
 def split_name(stem: str, labels: Collection[str] = ()) -> list[Part]:
-    """The cues of one name that holds nothing else, or nothing. It is for names whose labels are known already.
+    """The cues that one name starts with, or nothing. It is for names whose labels are known already.
 
     `labels` holds the spelling keys of expected labels, which tell where one that ends in a digit stops.
     """
-    split = _split(tidy(stem), labels, ())
-    return list(split.parts) if len(split.parts) > 1 and not split.rest else []
+    parts = _split(tidy(stem), labels, labels).parts
+    return list(parts) if len(parts) > 1 else []
 
 
 def _without_prefixes(stems: Sequence[str], classes: Sequence[str], sure: set[str], *, is_log: bool) -> list[FileName]:
