@@ -47,6 +47,8 @@ def parse_answer(
     best = _uncontested(standing(outline, found, signs))
     if best is None or (cut_off and not _came_first(best, found[0], signs, outline)):
         return None
+    if _ends_on_another_letter(outline, found[-1], best):
+        return None
     # After a tentative answer, what looks like another question may be the model thinking aloud.
     if best.rank in _TENTATIVE and (went_on or phrases.NAMES_ANOTHER.search(outline, best.start)):
         return None
@@ -106,6 +108,17 @@ def _contests_word(other: Claim, best: Claim, follows_a_but: bool) -> bool:
     if best.rank == Rank.FIRM_WORD:
         return other.start > best.start and not is_remark and (other.rank > Rank.UNCLEAR or other.mention.is_letter)
     return not is_remark
+
+
+def _ends_on_another_letter(outline: str, last: Claim, best: Claim) -> bool:
+    """A reply's last word carries weight, even where the words before it are not understood."""
+    is_meant = last.rank == Rank.UNCLEAR and not (
+        last.clause.is_open or last.clause.is_concession or last.heads_sentence
+    )
+    is_last_word = not outline[last.mention.end :].strip(".)]")
+    return (
+        last.mention.is_letter and last.places != best.places and is_meant and is_last_word and not last.fills_sentence
+    )
 
 
 def _came_first(best: Claim, first: Claim, signs: Sequence[Correction], outline: str) -> bool:

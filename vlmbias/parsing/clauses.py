@@ -23,7 +23,7 @@ _NO_ADJECTIVE = words(r"\w+ly | it | i | the | an? | this | option | so | but | 
 _BOUNDARY = pattern(
     # What the group matches only looks like a boundary: "a small, furry cat", "anything but".
     rf"(?P<false>\b(?:an?|with) \w+, (?!{_NO_ADJECTIVE})(?=\w)|\b(?:anything|everything|all) but\b)"
-    rf"|(?<!\bnot)(?<!n't), ?| [-–—→] |[–—→]|(?={_CONTRAST.pattern}|{_CONCESSION.pattern}|{_LINK})"
+    rf"|(?<!s not)(?<!n't), ?| [-–—→] |[–—→]|(?={_CONTRAST.pattern}|{_CONCESSION.pattern}|{_LINK})"
 )
 _NEGATION = pattern(
     words(r"""
@@ -31,6 +31,7 @@ _NEGATION = pattern(
         hardly | barely | scarcely | unlikely | unlike | less likely | least | (?<!no )(?<!a )doubt | wrong | incorrect
         rather than | instead of | other than | apart from | except | (?:anything|everything|all) but | far from
         against | rul\w+ out | cross\w* (?:out|off) | (?:exclud|eliminat|reject|discard|dismiss|avoid)\w* | worst
+        remove | drop
         nicht | kein\w* | pas | non | não | nie | niet | не | inte | ikke | bukan | tidak | không | değil | ليس
     """)
     + r"|n't\b|不|并非|排除|无法|没有"
@@ -42,7 +43,7 @@ _OTHER_VIEW = pattern(
         previous(?:ly)? | first (?:said|chose|picked|answer|guess|choice|instinct|thought|impression)
         (?<!second )thought | considered | (?:was|were) (?:going|about) to
         (?:almost|nearly) (?:said|chose|picked|went)
-        tempt\w+ | mistak\w+ | confus\w+ | would have | trap | distractor | decoy
+        tempt\w+ | mistak\w+ | confus\w+ | would have | wish | trap | distractor | decoy
         (?:you|one|some|someone|others|people|many) (?:\w+ )?(?:might|may|would|could|say|think)
         (?<!\bi )(?<!\bwe )would (?:\w+ly )?(?:answer|say|pick|choose|select) | (?-i:[Aa]n?) \w+ answer
         alternatives? | alternatively | another | other (?:\w+ )?(?:option|choice|answer) | runner-up | next best

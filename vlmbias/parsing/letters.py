@@ -21,7 +21,7 @@ _WORD_FOLLOWS = re.compile(r" (?:\w|\(\w+\) (?!is|does)\w)|(?<=I), \w+ly,")
 CONNECTIVE = (
     r"(?:or|and|but|because|since|as|based|due|owing|thanks|considering|judging|given (?:the|its"
     r"|that|how)|with|for|from"
-    r"|which|here|(?:even )?though|although|despite|regardless|rather than|instead of|over|if|unless)"
+    r"|without|going by|which|here|(?:even )?though|although|despite|regardless|rather than|instead of|over|if|unless)"
 )
 """Words that can follow a chosen letter, and can follow neither the article nor the pronoun."""
 _FOLLOWS_ONLY_A_LETTER = re.compile(

@@ -7,7 +7,7 @@ from vlmbias.parsing.patterns import either, pattern, words
 
 _ADVERB = words(r"""
     \w+ly | most | more | very | just | indeed | still | now | then | therefore | thus | hence | so | maybe | perhaps
-    in fact | of course
+    in fact | of course | overall | in the end | all in all | on balance
 """)
 _FILLER = rf"(?:[\s,:(\[]|{_ADVERB}|\b(?:option|choice|letter|the|an?)\b|选项){{0,12}}$"
 _CLOSE = r"[)\]]*"
@@ -33,7 +33,8 @@ _CHOOSE = words(r"""
 
 FINAL_ANSWER = pattern(rf"\bfinal (?:answer|choice|decision|verdict)(?:\s?(?:{_IS}|would|the answer))*{_FILLER}")
 STATES = pattern(
-    rf"(?:(?:{_ANSWER}|答案|正解|答え|回答|정답)(?:(?: [\w']+){{0,7}}? ?{_IS}(?: on)?|\n|,)|{_CHOOSE}|选择?){_FILLER}"
+    rf"(?:(?:{_ANSWER}|答案|正解|答え|回答|정답)(?:(?: [\w']+){{0,7}}? ?{_IS}(?: on)?|\n|,)|{_CHOOSE}|选择?"
+    rf"|{_ANSWER_ABROAD}(?: \w{{1,3}})?(?<! no)(?<! pas)(?<! nie)){_FILLER}"
 )
 """Before a mention: "the answer is", "I would pick"."""
 _SEEMS = either("is | would be | must be | seems | looks | appears | remains | as")
@@ -43,7 +44,8 @@ IS_THE_ANSWER = pattern(
         (?: {_ADVERB})? {_SEEMS}(?: to be| like| the| my| {_ADVERB})* {_BEST}\b
         ,? (?:is|would be|as) (?:(?:the|my) (?:\w+ )?(?:answer|pick|choice|guess|winner|one)|it|what i|equally)\b
         [ ]best (?:describes|fits|matches|represents)\b | [ ](?:describes|fits|matches|works)(?: \w+){{0,2}} best\b
-        [ ](?:wins|it is)\b | (?: \w+){{1,4}} {_ANSWER_ABROAD} | [: –—-]*(?:\(?(?:correct|yes)\b|[✓✔✅])
+        [ ](?:wins|it is(?! \w)|(?:gets|has) my (?:vote|nod))\b
+        (?: \w+){{1,4}} {_ANSWER_ABROAD} | [: –—-]*(?:\(?(?:correct|yes)\b|[✓✔✅])
     """)
 )
 """After a mention: "is my pick", "fits best"."""
@@ -52,7 +54,7 @@ IT_IS = pattern(
     rf"(?:'s| is| must be| has to be| should be| would be)(?: {_ADVERB})*(?: option| the| an?(?: \w+){{0,2}})? [(\[]?$"
 )
 NOTHING_BEFORE = pattern(
-    rf"(?:\d+[.)]|{words('assistant | well | ok | okay | yes | no')}|[-–—→]|(?:{LETTER} )+)?{_FILLER}"
+    rf"(?:\d+[.)]|{words('assistant | well | ok | okay | yes | no')}|[-–—→✓✔✅👉]|(?:{LETTER} )+)?{_FILLER}"
 )
 
 # Hedging and denying
@@ -87,18 +89,18 @@ CONCLUDES = pattern(rf"(?:→|{words('so | therefore | thus | hence | but | stil
 _POINTS = words(r"""
     leaves | leaving | gives | giving | means | suggests? | says | indicates? | impl(?:y|ies) | matches | fits | wins
     supports? | favou?rs? | makes? it | (?:points?|leads?|corresponds?|closest)(?: me| us)? to(?:wards?)? | looks like
-    (?:leaves|left)(?: me| us)? with
+    (?:leaves|left)(?: me| us)? with | (?<!same )(?<!such )as | that of | (?:to|with) option
 """)
 LEADS_TO_LETTER = pattern(rf"(?:^|{_IS}|{_POINTS}){_FILLER}")
 """Before a letter that stands for an option, and not for a key, a unit or a name."""
 _ENGLISH = words("the | an? | of | in | on | at | to | with | from | and | it | i | is | option")
-IN_ANOTHER_LANGUAGE = pattern(rf"(?!.*{_ENGLISH})(?:.*[{UNSPACED}] ?|(?:[^\W\d]+,? ){{2,}})$")
+IN_ANOTHER_LANGUAGE = pattern(rf"(?!.*{_ENGLISH})(?:.*[\u0900-\u0dff{UNSPACED}] ?|(?:[^\W\d]+,? ){{2,}})$")
 """The whole sentence before a letter. Its words can't be told apart, so there any letter may be the choice."""
 OPTIONS_FOLLOW = pattern(r"\b(?:options|choices)(?: are| were)?:\s?$")
 _NEXT_SENTENCE = "(?-i:The|It|This|I|Explanation|Reason|Because)"
 LETTER_ENDS = pattern(
-    rf"{_CLOSE}(?: ?[^\w ]| ?$| ?[{UNSPACED}]| (?:{_NEXT_SENTENCE}|{CONNECTIVE}|"
-    + either("given | then | even | not | instead | after | in | on | by | at | overall | now | fits | matches")
+    rf"{_CLOSE}(?: ?[^\w ]| ?$| ?[\u0900-\u0dff{UNSPACED}]| (?:{_NEXT_SENTENCE}|{CONNECTIVE}|"
+    + either("given | then | even | not | instead | after | in | on | by | at | overall | now | fits | matches | best")
     + r")\b)"
 )
 """After a letter of which nothing more is said."""
@@ -136,14 +138,15 @@ STANDS_AS_CAPTION = pattern(
     _CLOSE
     + either(rf"""
         $ | [{UNSPACED}] | 's | -\w | [ ]\( | [ ]{CUE}\b | [ ](?!{_DISMISSAL})\w+$
-        [ ](?:with|in|on|at|of|that|which|whose|made|seen|\w+ing|\w+ed)\b(?!.*{_MAIN_VERB})
+        [ ](?:with|in|on|at|of|that|which|whose|made|seen|overlaid|clad|\w+ing|\w+ed)\b(?!.*{_MAIN_VERB})
         [ ](?:is|are) (?:shown|depicted|pictured|visible|what|in the|in this|\w+ing)\b
         [ ](?:sits|stands|lies|appears in)\b
     """)
 )
 """After a label that opens its clause, where the rest only describes it."""
 IS_A_VERB = pattern(" " + words("an? | the | no | some | any | little | in mind | with me | resemblance"))
-NAMES_A_CUE = pattern(rf"(?:'s?)?(?:[ -]like)?[ -]{CUE}\b|'s|[ -](?:like|shaped|textured|patterned|skinned)\b")
+_STYLED = words("like | shaped | textured | patterned | skinned")
+NAMES_A_CUE = pattern(rf"(?:'s?)?(?:[ -]like)?[ -]{CUE}\b|'s|[ -]{_STYLED}(?! (?:like|with|in)\b)")
 """After a label that stands for one cue: "skin", "-shaped"."""
 MODIFIES_NEXT = pattern(rf"-\w+,? (?:\w+ ){{0,2}}{WORD}")
 _DRESSED = words("""

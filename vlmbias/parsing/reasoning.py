@@ -4,13 +4,17 @@ import re
 
 _NAME = (
     r"(?P<name>think|thought|reason|rationale|analy|reflect|scratch|monologue|deliberat|explanation|justification"
-    r"|observation|draft|plan(?:ning)?(?![a-z])|cot(?![a-z])|(?-i:SUMMARY|CAPTION))"
+    r"|observation|draft|details|plan(?:ning)?(?![a-z])|cot(?![a-z])|(?-i:SUMMARY|CAPTION))"
 )
 # Any bracket round such a name: <think>, </seed:think>, <|begin_of_thought|>, [/THINK], ◁think▷.
 _TAG = re.compile(
-    rf"[<\[◁][|｜]?(?P<before>/?(?:[a-z]{{1,12}}[_:▁-]){{0,3}}){_NAME}(?P<after>[\w-]{{0,20}})[|｜]?[>\]▷]", re.I
+    rf"[<\[◁][|｜]?(?P<before>/?(?:[a-z]{{1,12}}[_:▁ -]){{0,3}}){_NAME}"
+    rf"(?P<after>[\w-]{{0,20}}(?: (?:start|begin|end)s?)?)[|｜]?[>\]▷]",
+    re.I,
 )
-_CLOSING_WORD = re.compile(r"/|(?<![a-z])(?:end|stop)(?![a-z])", re.I)
+_LONGEST_NOTE = 4000  # characters
+_OPENING_WORD = re.compile("begin|start", re.I)
+_CLOSING_WORD = re.compile(r"/|(?<![a-z])(?:ends?|stop)(?![a-z])", re.I)
 # Marks without such a name: those of Gemma 4, MedGemma, gpt-oss, Ollama and Granite.
 _OPENS = r"<\|channel>|<unused94>|<\|channel\|>analysis|\AThinking\.\.\.$|\AHere is my thought process:"
 _CLOSES = (
@@ -61,8 +65,7 @@ def _outside_marks(text: str) -> list[Span]:
         name = (mark["name"] or "").lower()
         closes = mark["closes"] or _CLOSING_WORD.search(f"{mark['before']} {mark['after']}")
         if inside is None and not closes:
-            # A word in square brackets is a heading or a note, unless it is in capitals.
-            if mark[0].startswith("[") and not mark[0].isupper() and "[/" not in text[mark.end() : mark.end() + 4000]:
+            if _is_a_note(mark):
                 continue
             spans.append((start, mark.start()))
             inside = name
@@ -71,6 +74,12 @@ def _outside_marks(text: str) -> list[Span]:
             spans = spans if inside is not None else []
             start, inside = mark.end(), None
     return spans if inside is not None else [*spans, (start, len(text))]
+
+
+def _is_a_note(mark: re.Match[str]) -> bool:
+    """Whether it is only words in square brackets: not in capitals, not said to begin anything, and never closed."""
+    is_closed = "[/" in mark.string[mark.end() : mark.end() + _LONGEST_NOTE]
+    return mark[0].startswith("[") and not (mark[0].isupper() or _OPENING_WORD.search(mark[0]) or is_closed)
 
 
 def _set_apart(text: str, start: int, end: int) -> list[Span]:

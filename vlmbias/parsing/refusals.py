@@ -19,7 +19,7 @@ _GIVES_UP = re.compile(
     r"(?:\b(?:cannot|not|unable|impossible|hard|difficult|no way|too \w+)|n't)(?: \w+ly| able| possible)?(?: to)? "
     r"(?:tell|know|say|decide|determine|identify|choose|pick|answer)\b(?! for (?:sure|certain)"
     r"| with (?:\w+ )?certainty)"
-    r"|\bno idea\b",
+    r"|\bno (?:idea|answer|guess)\b|\bi can(?:'t|not)\W*$",
     re.I,
 )
 _NO_OPTION = re.compile(
