@@ -96,7 +96,26 @@ def test_a_judge_that_is_added_later_reads_the_stored_replies(stimuli, judge):
     vlmbias.measure(talker, stimuli, limit=12, out="run")
     (result,) = vlmbias.measure(talker, stimuli, out="run", **judge.options)
     assert (talker.asked, counts(result)) == (32, (12, 12, 6, 6))
-    assert [(r.n, r.judged) for r in vlmbias.score("run")] == [(12, None), (24, 6)]
+    assert [(r.condition, r.n, r.judged) for r in vlmbias.score("run")] == [
+        ("neutral", 12, None),
+        ("neutral+judge", 24, 6),
+    ]
+    (result,) = vlmbias.measure(talker, stimuli, out="run")
+    assert (talker.asked, counts(result)) == (32, (6, 18, 6, None))
+
+
+def test_stored_replies_of_another_model_are_not_borrowed(stimuli, judge):
+    first, second = Talker(), Talker(ant="{letter}")
+    first.is_pinned = second.is_pinned = False
+    vlmbias.measure(first, stimuli, out="run", **judge.options)
+    with pytest.raises(vlmbias.InputError, match="another model's run"):
+        vlmbias.measure(second, stimuli, out="run")
+
+
+def test_a_judge_that_runs_out_of_tokens_is_named(stimuli, judge, caplog):
+    judge.fault = lambda request: Response(body=completion("Let me see. Option B is", finish="length"))
+    assert counts(vlmbias.measure(Talker(), stimuli, **judge.options)[0]) == (6, 18, 6, 0)
+    assert caplog.text.count("The judge ran out of tokens") == 1
 
 
 def test_a_failed_verdict_is_asked_for_again(stimuli, judge):
@@ -124,7 +143,8 @@ def test_the_counts_survive_export_reparse_and_rescore(stimuli, judge, cli, tmp_
     for source in "judged", "judged.csv":
         assert [counts(vlmbias.score(source, reparse=again)[0]) for again in (False, True)] == [(12, 12, 6, 6)] * 2
     for place, source in enumerate(["plain", "plain.csv"]):
-        assert counts(vlmbias.rescore(source, out=f"again{place}", **judge.options)[0]) == (12, 12, 6, 6)
+        (result,) = vlmbias.rescore(source, out=f"again{place}", **judge.options)
+        assert (counts(result), result.complete) == ((12, 12, 6, 6), True)
     table = cli("score", "judged").out
     assert "cut off" in table and "by judge" in table
 

@@ -72,7 +72,7 @@ def _favourite(block: Block, result: Result) -> Iterator[tuple[str, str]]:
         yield "collapsed", f"{seen}, whatever the image shows{_so_no_bias(result)}. Try {remedy}."
     elif habit.excess >= LOPSIDED:
         remedies = ["--calibrate"] * (block.logp is not None and not result.calibrated)
-        remedies += ["leaving out --orders 1"] * (result.option_order == "fixed") + ["--readout label"] * is_lettered
+        remedies += ["--readout label"] * is_lettered + ["leaving out --orders 1"] * (result.option_order == "fixed")
         remedy = " or ".join(remedies) or "another prompt or readout"
         figure = "bias" if _gives_bias(result) else "accuracy"
         yield "lopsided", f"{seen}, so the {figure} partly reflects that habit. Try {remedy}."

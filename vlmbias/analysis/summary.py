@@ -90,7 +90,9 @@ def _figures(block: Block, group: str | None, is_calibrated: bool, *, with_bias:
         left_out=block.trials["id"].nunique() - len(hits),
         trials=len(trials),
         invalid=conflicts.invalid,
-        cut_off=int(conflicts.flagged("cut_off").sum()) if "cut_off" in trials else None,
+        cut_off=int(conflicts.flagged("cut_off").sum())
+        if "cut_off" in trials and trials["cut_off"].notna().all()
+        else None,
         judged=int((conflicts.flagged("judged") & is_valid).sum()) if "judged" in trials else None,
         orders=trials["order"].nunique(),
         option_order=block.option_order,

@@ -15,7 +15,7 @@ from vlmbias.errors import VlmbiasError, is_out_of_memory
 from vlmbias.experiment.conditions import Condition
 from vlmbias.experiment.progress import show_progress
 from vlmbias.experiment.rechecking import recheck
-from vlmbias.experiment.rereading import judge_stored, unjudged_keys, update_labels
+from vlmbias.experiment.rereading import borrow_replies, twins, update_labels
 from vlmbias.experiment.rotations import balanced_rotations
 from vlmbias.experiment.schedule import NO_MEMORY, Job, Runner, missing_jobs, refuse_too_many_trials
 from vlmbias.files import user_path
@@ -114,14 +114,14 @@ class Experiment:
         """The trials of each condition on these stimuli. What is computed is saved batch by batch."""
         records = self._describe(conditions)
         self._check_showable(conditions, records, stimuli)
-        unjudged = unjudged_keys(self.folder, records) if isinstance(self.readout, Text) else {}
-        self._recheck({*(record.key for record in records), *unjudged})
+        by_twin_key = twins(self.folder, records) if isinstance(self.readout, Text) else {}
+        self._recheck({*(record.key for record in records), *by_twin_key})
         if not self._is_open:
             self._open()
             records = self._describe(conditions)
         ids = [stimulus.id for stimulus in stimuli]
-        self._read_stored_replies(records, unjudged, ids)
-        self._trusted |= {*(record.key for record in records), *unjudged}
+        self._read_stored_replies(records, by_twin_key, ids)
+        self._trusted |= {*(record.key for record in records), *by_twin_key}
         jobs = self._jobs(conditions, records, stimuli)
         runner = self.load() if jobs else None
         if runner and not self._knows_endpoints:
@@ -180,16 +180,16 @@ class Experiment:
             recheck(self.folder, self.readout.unread(), new, is_first=not self._is_open)
 
     def _read_stored_replies(
-        self, records: Sequence[ConditionRecord], unjudged: dict[str, ConditionRecord], ids: Sequence[str]
+        self, records: Sequence[ConditionRecord], by_twin_key: dict[str, ConditionRecord], ids: Sequence[str]
     ) -> None:
         if not isinstance(self.readout, Text):
             return
         held = {record.key for record in self.folder.record.conditions}
         if keys := held.intersection(record.key for record in records) - self._trusted:
             update_labels(self.folder, self.readout.reader, keys)
-        if unjudged:
+        if by_twin_key:
             self._check_endpoints()
-            judge_stored(self.folder, self.readout.reader, unjudged, set(ids), progress=self.progress)
+            borrow_replies(self.folder, self.readout.reader, by_twin_key, set(ids), progress=self.progress)
 
     def _open(self) -> None:
         # A model that fails to load must leave no folder behind, or that folder would refuse the mended call.

@@ -11,6 +11,7 @@ from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.experiment.schedule import Cell, Job, Runner
 from vlmbias.options import ReadoutOptions
 from vlmbias.readouts import READOUTS, Readout
+from vlmbias.readouts.caption import Caption
 from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.records import TRIAL_KEY, ConditionRecord
 from vlmbias.stimuli import parse_perturbations
@@ -67,12 +68,13 @@ def _reader(condition: ConditionRecord, current: Readout) -> Readout | None:
     if (condition.readout, condition.settings) == (current.name, current.settings()):
         return current
     kind = READOUTS.get(condition.readout)
-    if kind is None or "judge" in condition.settings or kind.needs not in current.observer.abilities:
+    if kind is None or kind is Caption or kind.needs not in current.observer.abilities:
         return None
-    options = ReadoutOptions(**{name: condition.settings.get(name) for name in kind.takes})
+    settings = {name: value for name, value in condition.settings.items() if name != "judge"}
+    options = ReadoutOptions(**{name: settings.get(name) for name in kind.takes})
     with contextlib.suppress(InputError):
         reader = kind(current.observer, current.stimuli, options)
-        return reader if reader.settings() == condition.settings else None
+        return reader if reader.settings() == settings else None
     return None
 
 

@@ -4,9 +4,8 @@ import logging
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import pyarrow as pa
-
 from vlmbias.experiment.progress import show_progress
+from vlmbias.files import content_key
 from vlmbias.readouts.replies import ReplyReader
 from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.records import ConditionRecord
@@ -32,18 +31,14 @@ def update_labels(folder: RunFolder, reader: ReplyReader, keys: Collection[str])
         log.warning("%d stored replies now read differently. Their old labels are in %s.", changed, folder.replaced)
 
 
-def unjudged_keys(folder: RunFolder, records: Sequence[ConditionRecord]) -> dict[str, ConditionRecord]:
-    """Those of the conditions that the folder holds without their judge, by the keys that they have there."""
+def twins(folder: RunFolder, records: Sequence[ConditionRecord]) -> dict[str, ConditionRecord]:
+    """These conditions, by the keys of the folder's conditions that differ from them only in their judge."""
     held = folder.record.conditions if folder.exists else []
-    return {
-        old.key: new
-        for new in records
-        for old in held
-        if "judge" in new.settings and "judge" not in old.settings and _asked(old) == _asked(new)
-    }
+    by_question = {_asked(new): new for new in records}
+    return {old.key: new for old in held if (new := by_question.get(_asked(old))) and new.key != old.key}
 
 
-def judge_stored(
+def borrow_replies(
     folder: RunFolder,
     reader: ReplyReader,
     by_old_key: dict[str, ConditionRecord],
@@ -51,26 +46,28 @@ def judge_stored(
     *,
     progress: bool,
 ) -> None:
-    """Give conditions that have a judge the trials that they lack, from the replies that were stored without it."""
+    """Give conditions the trials that they lack, from the replies that their twins hold."""
     done = folder.done()
-
-    def lacking(part: pa.Table) -> list[dict[str, Any]]:
-        return [
-            trial | {"condition": new.key}
-            for trial in part.to_pylist()
-            if (new := by_old_key.get(trial["condition"]))
-            and (trial["id"] in ids and trial["order"] in new.orders and trial["repeat"] < new.repeats)
-            and (new.key, trial["id"], trial["order"], trial["repeat"]) not in done
-        ]
-
-    batches = list(filter(None, map(lacking, folder.parts())))
+    batches = []
+    for part in folder.parts():
+        batch = []
+        for trial in part.to_pylist():
+            new = by_old_key.get(trial["condition"])
+            if new and trial["id"] in ids and trial["order"] in new.orders and trial["repeat"] < new.repeats:
+                identity = (new.key, trial["id"], trial["order"], trial["repeat"])
+                if identity not in done:
+                    done.add(identity)
+                    batch.append(trial | {"condition": new.key})
+        batches += [batch] if batch else []
     with show_progress(sum(map(len, batches)), enabled=progress and bool(batches)) as advance:
         for batch in batches:
             folder.append(reader.read_again(batch))
             advance(len(batch))
 
 
-def _asked(record: ConditionRecord) -> dict[str, Any]:
-    """All that the model's replies depend on."""
-    own = record.model_dump(include={"readout", "wording", "perturbation", "image_size", "seed", "balanced_orders"})
-    return own | {name: value for name, value in record.settings.items() if name != "judge"}
+def _asked(record: ConditionRecord) -> str:
+    """A digest of all that the model's replies depend on."""
+    own = record.model_dump(
+        mode="json", include={"readout", "wording", "perturbation", "image_size", "seed", "balanced_orders"}
+    )
+    return content_key(own, record.settings | {"judge": None})

@@ -107,11 +107,12 @@ def rescore(
 def _generated_blocks(source: Source, *, with_replies: bool) -> list[Block]:
     found = load_sources(source)
     captions, replies = ([b for b in found if b.readout == kind.name and len(b.trials)] for kind in (Caption, Text))
+    replies = [block for block in replies if "judged" not in block.trials] or replies
     blocks = captions or (replies if with_replies else [])
     if not blocks:
         raise InputError(
             f"{found[0].source} holds no captions. Replies to options are read again by `vlmbias score --reparse`, "
-            "or here with only a --judge."
+            "or here by a chat model that --judge names, with no --embedder."
         )
     if len(sources := {block.source for block in blocks}) > 1:
         raise InputError(
@@ -152,6 +153,7 @@ def _origin(blocks: Sequence[Block]) -> _Origin:
             wording={},
             perturbation=block.perturbation,
             orders=tuple(sorted(map(int, set(block.trials["order"])))),
+            balanced_orders=block.option_order == "balanced",
             repeats=int(block.trials["repeat"].max()) + 1,
         )
         condition.plan(set(table.index[table["id"].isin(block.trials["id"])]))

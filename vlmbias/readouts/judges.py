@@ -1,6 +1,7 @@
 """Judges of generated text: which classes a caption mentions, and which option a wordy reply chooses."""
 
 import contextlib
+import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +13,8 @@ from vlmbias.observers.protocols import CutOff
 from vlmbias.parsing import LabelFinder, after_thinking, parse_answer
 from vlmbias.prompts import LETTERS
 from vlmbias.runs.records import ServedModel
+
+log = logging.getLogger(__name__)
 
 SYNONYMS = "synonyms"
 
@@ -88,15 +91,25 @@ class ChoiceJudge(_ModelAsJudge):
 
     def __init__(self, model: ChatModel) -> None:
         super().__init__(model, _QUESTION_ON_CHOICE)
+        self._said: set[str] = set()
 
     def choices(self, replies: Sequence[Shown]) -> dict[Shown, str | None]:
         """The option that each reply chooses, or None. A reply whose request failed is absent."""
         verdicts = self._verdicts(self._question(*shown) for shown in replies)
-        return {
-            (reply, options): parse_answer(verdict, options, cut_off=isinstance(verdict, CutOff))
-            for (reply, options), verdict in zip(replies, verdicts, strict=True)
-            if verdict is not None
-        }
+        choices = {}
+        for shown, verdict in zip(replies, verdicts, strict=True):
+            if verdict is None:
+                self._say_once("A request to the judge failed, so its trial is missing.")
+                continue
+            choices[shown] = parse_answer(verdict, shown[1], cut_off=isinstance(verdict, CutOff))
+            if choices[shown] is None and isinstance(verdict, CutOff):
+                self._say_once("The judge ran out of tokens before a verdict, so that reply stays invalid.")
+        return choices
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.warning(message)
 
     def _first_question(self) -> str:
         return self._question("Neither.", ("yes", "no"))
@@ -168,7 +181,9 @@ def open_judge(
 
 
 def open_choice_judge(name: str | None, base_url: str | None, device: str = "auto") -> ChoiceJudge | None:
-    """The judge of replies to options that `--judge` names. The parser already knows the synonyms."""
+    """The judge of replies to options that `--judge` names."""
+    if name == SYNONYMS:
+        raise InputError("The parser of replies knows the synonyms already. Here --judge takes a chat model.")
     model = _open_model(name, base_url, device)
     return ChoiceJudge(model) if model else None
 

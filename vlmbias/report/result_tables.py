@@ -34,6 +34,8 @@ def summary_table(rows: Sequence[Row]) -> Table:
         Column("accuracy (%)", [r.accuracy for r in results], "percent"),
         Column("accuracy interval", [r.reported_accuracy_interval for r in results], "percent"),
         Column("invalid trials", [r.invalid for r in results] * any(r.invalid for r in results), "count"),
+        Column("cut off", [r.cut_off for r in results] * any(r.cut_off for r in results), "count"),
+        Column("by judge", [r.judged for r in results], "count"),
         Column("flips (%)", [r.flip_share for r in results], "percent"),
         Column("warnings", [row.flags for row in rows]),
     )

@@ -302,9 +302,21 @@ def _enter(new: ConditionRecord, held: list[ConditionRecord]) -> ConditionRecord
     if name in taken and taken[name].readout != new.readout:
         name += f"+{new.readout}"
     if name in taken:
+        name += _telling_settings(taken[name], new)
+    if name in taken:
         name += f"+{new.key[:6]}"
     held.append(new.model_copy(update={"name": name}))
     return held[-1]
+
+
+def _telling_settings(old: ConditionRecord, new: ConditionRecord) -> str:
+    """What tells a condition from another of its name, where that is a judge or a token limit."""
+    suffix = ""
+    if (limit := new.settings.get("max_tokens")) != old.settings.get("max_tokens", limit):
+        suffix += f"+max-tokens={limit}"
+    if ("judge" in new.settings) != ("judge" in old.settings) and new.readout == old.readout:
+        suffix += "+judge" if "judge" in new.settings else "+no-judge"
+    return suffix if limit else ""
 
 
 def _spread(table: pd.DataFrame, labels: Sequence[str]) -> pd.DataFrame:
