@@ -15,6 +15,7 @@ from torchvision import models
 import vlmbias
 from tests.observers import encoders
 from tests.observers.encoders import images_of, logp_of, mean_probabilities
+from tests.stimuli.samples import write_images
 from vlmbias import InputError
 from vlmbias.observers.opening import open_observer
 from vlmbias.options import ModelOptions
@@ -91,11 +92,17 @@ def test_timms_own_checkpoint_says_its_preprocessing_and_pooling_and_the_user_sa
         vlmbias.measure("timm:resnet34/model_best.pth.tar", stimuli, weights_entry="state_dict")
 
 
-def test_where_the_tags_disagree_the_user_is_asked(stimuli):
+def test_where_the_tags_disagree_on_the_normalisation_the_user_is_asked(stimuli):
+    torch.save(timm.create_model("efficientnet_b0").state_dict(), "my.pth")
+    with pytest.raises(InputError, match=r"does not say its .*mean, std.*timm:efficientnet_b0\.TAG/my\.pth"):
+        vlmbias.measure("timm:efficientnet_b0/my.pth", stimuli)
+
+
+def test_the_framing_is_timms_usual_one_unless_a_tag_or_the_user_gives_another(stimuli):
     model = timm.create_model("resnet18.a3_in1k")
     torch.save(model.state_dict(), "my.pth")
-    with pytest.raises(InputError, match=r"does not say its size, crop_pct, interpolation.*timm:resnet18\.TAG/my\.pth"):
-        vlmbias.measure("timm:resnet18/my.pth", stimuli)
+    usual = timm.create_model("resnet18", checkpoint_path="my.pth")
+    check("timm:resnet18/my.pth", stimuli, logits_of(usual, stimuli), out="usual")
     check("timm:resnet18.a3_in1k/my.pth", stimuli, logits_of(model, stimuli))
     given = ["size=160", "crop_pct=0.95", "interpolation=bicubic"]
     check("timm:resnet18/my.pth", stimuli, logits_of(model, stimuli), preprocess=given)
@@ -124,8 +131,8 @@ def test_torchvision_by_tag_and_by_the_reference_scripts_arguments(stimuli):
     wrapped = copy.deepcopy(model)
     wrapped.features = torch.nn.DataParallel(wrapped.features)  # as PyTorch's ImageNet example does for some
     torch.save({"state_dict": wrapped.state_dict()}, "my.pth")
-    with pytest.raises(InputError, match=r"resize_size=256 \(IMAGENET1K_V1\); resize_size=232"):
-        vlmbias.measure("torchvision:mobilenet_v2/my.pth", stimuli)
+    logits = logits_of(model, stimuli, tags.IMAGENET1K_V1.transforms())
+    check("torchvision:mobilenet_v2/my.pth", stimuli, logits, out="usual")
     logits = logits_of(model, stimuli, tags.IMAGENET1K_V2.transforms())
     check("torchvision:mobilenet_v2.IMAGENET1K_V2/my.pth", stimuli, logits)
 
@@ -155,6 +162,18 @@ def test_a_head_of_the_sets_size_needs_names(stimuli):
     for file, names in (("bare.pth", ["knife", "bear", "cat"]), ("named.pth", [])):
         results = vlmbias.measure(f"torchvision:shufflenet_v2_x0_5/{file}", stimuli, head_labels=names)
         np.testing.assert_allclose(logp_of(results), logits[:, [1, 2, 0]].log_softmax(1), atol=1e-4)
+
+
+@pytest.mark.parametrize("folders", [("n02099601", "n02123045"), ("001.auklet", "002.crow")])
+def test_a_head_that_was_trained_on_the_sets_own_folders(tmp_path, monkeypatch, folders):
+    monkeypatch.chdir(tmp_path)
+    stimuli = write_images(tmp_path / "set", *(f"{name}/1.png" for name in folders))
+    model = timm.create_model("test_resnet", num_classes=2)
+    torch.nn.init.zeros_(model.fc.weight)
+    model.fc.bias.data = torch.tensor([5.0, 0.0])
+    torch.save({"model": model.state_dict(), "classes": folders[::-1]}, "my.pth")
+    trials = vlmbias.measure("timm:test_resnet/my.pth", stimuli).trials
+    assert (trials["pred_label"] == trials["class"]).tolist() == [False, True]
 
 
 class Touches:

@@ -13,6 +13,8 @@ from vlmbias.options import FOR_WEIGHTS_FILES, ModelOptions
 
 # Under these names, training scripts keep the size of their images.
 _SIZE_ARGUMENTS = ("input_size", "img_size", "image_size")
+# A classifier is tested at many framings, and its library has a usual one. Only one normalisation is ever right.
+_FRAMING = ("size", "resize_size", "crop_pct", "crop_mode", "interpolation")
 
 
 class ClassifierFile(TransformedClassifier):
@@ -42,9 +44,8 @@ class ClassifierFile(TransformedClassifier):
                 "For a head of your own design, pass the loaded model to vlmbias.measure."
             )
         self.outputs = len(self.file.tensors[head])
-        self.settings = settle(
-            self._saved_settings() | self._given, tags, path, f"{self.backend}:{self.architecture}.TAG/{path}"
-        )
+        spelling = f"{self.backend}:{self.architecture}.TAG/{path}"
+        self.settings = settle(self._saved_settings() | self._given, tags, path, spelling, usual=_FRAMING)
         self._check_size()
         self.preprocessing = self.settings | self.file.choice
         self._read_head(self.outputs, self._saved_names())
@@ -57,7 +58,7 @@ class ClassifierFile(TransformedClassifier):
         raise NotImplementedError
 
     def _tags(self) -> dict[str, Settings]:
-        """The preprocessing of each of the architecture's pretrained weights."""
+        """The preprocessing of each of the architecture's pretrained weights, the usual ones first."""
         raise NotImplementedError
 
     def _saved_settings(self) -> Settings:

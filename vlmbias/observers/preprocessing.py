@@ -1,12 +1,15 @@
 """The preprocessing of a weights file, which does not hold one: from the evidence, or else from the user."""
 
 import json
+import logging
 from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
 
 from vlmbias.errors import InputError, unknown
+
+log = logging.getLogger(__name__)
 
 Settings = dict[str, Any]
 
@@ -67,14 +70,20 @@ def parse_preprocess(pairs: Iterable[str], keys: Collection[str]) -> Settings:
     return checked(given, "--preprocess")
 
 
-def settle(known: Settings, tags: Mapping[str, Settings], file: object, spelling: str) -> Settings:
+def settle(
+    known: Settings, tags: Mapping[str, Settings], file: object, spelling: str, *, usual: Collection[str] = ()
+) -> Settings:
     """Complete what is known with what all the pretrained tags that the file may come from have in common.
 
     `spelling` is the model's name with TAG in the place of a tag. The tag "" is the architecture's own default.
+    The `usual` settings are the first tag's where the tags differ, and any other is then refused.
     """
     first = next(iter(tags.values()))
     open_keys = [key for key in first if key not in known and any(tag[key] != first[key] for tag in tags.values())]
-    if not open_keys:
+    if set(open_keys) <= set(usual):
+        if open_keys:
+            values = " ".join(f"{key}={_as_typed(first[key])}" for key in open_keys)
+            log.info("%s gets its architecture's usual %s. For others, see --preprocess.", file, values)
         return checked(first | known, file)
     groups: dict[str, list[str]] = {}
     for name, tag in tags.items():

@@ -25,6 +25,7 @@ class TimmFile(ClassifierFile):
     def _tags(self) -> dict[str, Settings]:
         configs = timm.models.get_arch_pretrained_cfgs(self.architecture)
         tags = {name.partition(".")[2]: _settings({}, config.to_dict(), name) for name, config in configs.items()}
+        tags = dict(sorted(tags.items(), key=lambda item: item[0] != self._default.get("tag")))
         return tags or {"": _settings({}, self._default, self.architecture)}
 
     def _saved_settings(self) -> Settings:

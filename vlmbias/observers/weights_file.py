@@ -96,7 +96,9 @@ def read_weights(path: Path, entry: str | None) -> WeightsFile:
         tensors=tensors,
         entry=entry if len(sets) > 1 else None,
         arguments=arguments if isinstance(arguments, dict) else {},
-        class_names=next((content[name] for name in _CLASS_LISTS if isinstance(content.get(name), list | dict)), None),
+        class_names=next(
+            (content[name] for name in _CLASS_LISTS if isinstance(content.get(name), list | tuple | dict)), None
+        ),
         is_bare=tensors.keys() == content.keys(),
     )
 

@@ -15,6 +15,8 @@ from vlmbias.observers.imagenet import CLASSES
 from vlmbias.observers.protocols import Observer
 from vlmbias.options import ReadoutOptions
 from vlmbias.readouts.base import Answer, Ask, Readout
+from vlmbias.stimuli.cards import Card
+from vlmbias.stimuli.codes import name_codes
 from vlmbias.stimuli.listing import spelling_key
 from vlmbias.stimuli.sets import StimulusSet
 
@@ -59,9 +61,11 @@ def _of_imagenet(stimuli: StimulusSet) -> list[list[int]]:
 
 def _by_name(names: Sequence[str], stimuli: StimulusSet, model: str) -> list[list[int]]:
     """A synonym is no match, since a card lists kinds of a label among them: a head's `tabby` is not all cats."""
-    places = defaultdict(list)
+    # A head that was trained on the set's folders has their names, such as n02123045, which the set has spelt out.
+    places, spelt_out = defaultdict(list), name_codes(names, Card()).names
     for index, name in enumerate(names):
-        places[spelling_key(name)].append(index)
+        for key in {spelling_key(name), spelling_key(spelt_out.get(name, name))}:
+            places[key].append(index)
     if absent := [label for label in stimuli.labels if spelling_key(label) not in places]:
         shown = ", ".join(map(repr, names[:5])) + (", …" if len(names) > 5 else "")
         raise InputError(
