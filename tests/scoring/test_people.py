@@ -30,6 +30,7 @@ def biases(folder):
         {"subj": "mine", "rt": 0.9, "code": "s5n"},
         {"subj": "mine", "rt": 0.9, "code": "s5n", "who": "s01"},
         {"subj": "resnet50", "rt": 0.9, "code": "s5n", "who": "s03"},
+        {"subj": "siglip", "rt": 0.4, "code": "s5n", "who": "s03"},
         {"subj": "SubjectFormer"},
         {"subj": "subject-driven", "code": "s5n"},
         {"subj": "subject-11", "code": "s5n"},
@@ -57,7 +58,7 @@ def test_models_with_running_times_are_not_pooled_with_each_other(tmp_path, capl
 @pytest.mark.parametrize(
     "person",
     [
-        {"subj": "anna", "rt": 0.9, "who": "s03"},
+        {"subj": "anna", "rt": 0.9, "who": "s03", "is_human": "yes"},
         {"subj": "P03", "rt": 0.9, "who": "x"},
         {"subj": "participant_3", "rt": 0.9, "who": "x"},
         {"subj": "Janet", "is_human": "TRUE"},
@@ -67,6 +68,12 @@ def test_models_with_running_times_are_not_pooled_with_each_other(tmp_path, capl
 def test_people_under_other_ids_are_pooled(folder, person):
     write_trials(folder / "third.csv", BY_TEXTURE, code="s5n", **person)
     assert biases(folder) == {"human": pytest.approx(2 / 3)}
+
+
+def test_two_models_whose_logs_were_made_from_peoples_are_not_pooled(tmp_path):
+    write_trials(tmp_path / "a.csv", BY_SHAPE, subj="siglip", rt=0.4, code="s5n", who="s01")
+    write_trials(tmp_path / "b.csv", BY_TEXTURE, subj="blip2", rt=0.4, code="s5n", who="s02")
+    assert biases(tmp_path) == {"siglip": 1, "blip2": 0}
 
 
 def test_people_who_were_shown_the_published_files_are_pooled(tmp_path):

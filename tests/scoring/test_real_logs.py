@@ -69,3 +69,11 @@ def test_people_are_found_below_the_folder_that_from_names(cli, cache, data):
     (result,) = cli("score", "human-silhouettes", "--from", data / "human", "--json").json["results"]
     trials = plain_trials(data / "human/silhouettes")
     assert result["accuracy"] == approx((trials["object_response"] == trials["category"]).mean())
+
+
+def test_compare_names_what_keeps_two_sources_apart_and_stars_no_bias_of_one_cue(data, cli):
+    logs = data / "model-vs-human"
+    refused = cli("compare", logs / "resnet50/colour", logs / "resnet50/contrast")
+    assert refused.status == 2 and "contrast" in refused.err
+    table = cli("compare", logs / "people/colour", logs / "resnet50/colour").out
+    assert "Difference in accuracy" in table and "Difference in shape bias" not in table

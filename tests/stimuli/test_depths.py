@@ -83,6 +83,9 @@ def test_a_hot_pixel_does_not_hide_the_missing_bits(tmp_path):
     values[0, 0] = 65535
     with pytest.raises(InputError, match="near black"):
         read_image(save(tmp_path, ".png", values))
+    expected = np.tile(RAMP, (4, 1))
+    expected[0, 0] = 255
+    assert (shown(write_card(tmp_path, "white = 4095"))[..., 0] == expected).all()
 
 
 def test_a_header_that_gives_the_range_is_heeded(tmp_path):
@@ -148,6 +151,19 @@ def test_white_lines_on_a_transparent_ground_need_a_ground(tmp_path, mode, name)
     with pytest.raises(InputError, match=f'cat1-dog1.{name}: it is white on a transparent .*background = "black"'):
         load_stimuli(tmp_path)
     assert (shown(write_card(tmp_path, 'background = "black"'))[..., 0] == np.asarray(lines)[..., 3]).all()
+
+
+def test_no_ground_may_hide_a_drawing(tmp_path):
+    lines = drawing("white")
+    ImageDraw.Draw(lines).rectangle((31, 31, 32, 32), "black")
+    lines.save(tmp_path / "cat1-dog1.png")
+    drawing("black").save(tmp_path / "dog1-cat1.png")
+    with pytest.raises(InputError, match=r"cat1-dog1\.png: it is white"):
+        load_stimuli(tmp_path)
+    with pytest.raises(InputError, match=r'dog1-cat1\.png: it is #000000 .*background = "grey"'):
+        load_stimuli(write_card(tmp_path, 'background = "black"'))
+    on_grey = load_stimuli(write_card(tmp_path, 'background = "grey"')).stimuli
+    assert [each.image().getchannel("R").getextrema() for each in on_grey] == [(0, 255), (0, 128)]
 
 
 @pytest.mark.parametrize("image", [drawing("black", "white"), drawing("yellow"), drawing((0, 0, 0, 12))])

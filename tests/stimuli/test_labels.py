@@ -175,6 +175,9 @@ SLIPS = [
     ("polar baer", "polar bear"),
     ("key board", "keyboard"),
     ("grey", "gray"),
+    ("bike", "bicycle"),
+    ("plane", "airplane"),
+    ("donut", "doughnut"),
 ]
 
 
@@ -216,7 +219,7 @@ def test_full_width_letters_and_invisible_marks_are_read_and_named(tmp_path, car
         "gato pato perro cerro casa cama",
         "犬 猫 小猫 小狗 ねこ ねずみ",
         "A320 A321 A330 B737 B747",
-        "airplane plane chair armchair bird owl clownfish lionfish",
+        "airplane chair armchair bird owl clownfish lionfish",
     ],
 )
 def test_different_words_that_are_spelt_alike_are_no_slips(labels):

@@ -1,5 +1,6 @@
 """Folders within folders: splits, groupings and classes."""
 
+import itertools
 import json
 import shutil
 
@@ -140,3 +141,23 @@ def test_rotated_textures_have_two_cues(tmp_path, folder):
     names = {folder.format(*labels) + name: "/".join(labels) for name, labels in ROTATED.items()}
     assert labels_of(write_images(tmp_path, *names)) == names
     assert load_stimuli(tmp_path).stimuli[0].sources == {"shape": "cat1", "texture": "dog2"}
+
+
+def test_classes_that_hold_a_splits_word_are_classes(tmp_path):
+    write_images(tmp_path, "bullet_train/1.png", "test_tube/1.png")
+    assert load_stimuli(tmp_path).labels == ("bullet_train", "test_tube")
+
+
+def test_a_class_that_is_named_like_a_grouping_needs_a_card(tmp_path):
+    write_images(tmp_path, "photos/1.png", "paintings/1.png", "drawings/1.png")
+    with pytest.raises(InputError, match="'photos' is not taken for a class"):
+        load_stimuli(tmp_path)
+    assert len(load_stimuli(write_card(tmp_path, 'labels = ["photos", "paintings", "drawings"]')).stimuli) == 3
+
+
+def test_a_second_cue_with_one_common_label_is_not_dropped_unasked(tmp_path):
+    pairs = itertools.product(("lion", "wolf", "fox"), ("tiger1", "tiger2", "leopard1"))
+    write_images(tmp_path, *(f"{shape}/{shape}1-{texture}.png" for shape, texture in pairs))
+    with pytest.raises(InputError, match="whether 'tiger'"):
+        load_stimuli(tmp_path)
+    assert labels_of(write_card(tmp_path, 'cues = ["shape", "texture"]'))["fox/fox1-tiger2.png"] == "fox/tiger"

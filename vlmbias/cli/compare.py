@@ -113,7 +113,8 @@ def _print_many(found: "Comparisons") -> None:
         (f"{cue} bias", "difference", "p_holm"),
         ("accuracy", "accuracy_difference", "accuracy_p_holm"),
     ):
-        values, marks = found.matrix(figure), found.matrix(p_figure) < 0.05
+        values = found.matrix(figure)
+        marks = (found.matrix(p_figure) < 0.05) & values.notna()
         cells = values.map(lambda value: "" if math.isnan(value) else points(value)) + marks.map(
             lambda mark: "*" * mark
         )

@@ -1,6 +1,5 @@
 """What other tools' logs have in common: a stimulus is known by its file's name, and an answer is a word."""
 
-import difflib
 import logging
 import re
 import unicodedata
@@ -12,12 +11,13 @@ from vlmbias.runs.sheets import Sheet
 from vlmbias.stimuli.cards import STANDARD, known_card
 from vlmbias.stimuli.file_names import Part, read_names
 from vlmbias.stimuli.listing import spelling_key
+from vlmbias.stimuli.slips import likely_slips
 from vlmbias.trials import CUE, SOURCE
 
 logger = logging.getLogger(__name__)
 
 NO_ANSWER = ("", "none", "na", "nan", "n/a", "#n/a", "<na>", "null")
-_ALIKE = 0.8
+_COMMON = 100  # how often a label is taken to occur, beside a strange word's once
 
 
 def stem(name: str) -> str:
@@ -72,9 +72,8 @@ def _refuse_lookalike(sheet: Sheet, column: str, word: str, labels: Collection[s
     synonyms = known_card(STANDARD).synonyms
     phrase = " ".join(["", *re.findall(r"[^\W_]+", key), ""])
     meant = [label for label in keys if any(f" {name} " in phrase for name in (label, *synonyms.get(label, ())))]
-    # class10 and class11 look alike, and are not.
-    numbered_alike = [label for label in keys if re.findall(r"\d+", label) == re.findall(r"\d+", key)]
-    meant += difflib.get_close_matches(key, numbered_alike, n=1, cutoff=_ALIKE)
+    slips = likely_slips(dict.fromkeys(keys, _COMMON) | {key: 1}, vouched=keys)
+    meant += [label for slip in slips for label in slip[:2] if label in keys]
     if meant:
         problem = f"is not a label, and may mean {keys[meant[0]]!r}. Write that label, or `na` for an invalid trial"
         sheet.require(sheet.text(column) != word, column, problem)

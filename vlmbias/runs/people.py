@@ -16,7 +16,6 @@ IS_HUMAN = "is_human"
 _YES, _NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0")
 _PERSON = re.compile(r"(?:subject|subj|sub|participant|human|person)[-_ ]?\d+", re.IGNORECASE)
 _MAYBE_PERSON = re.compile(r"(?:s|p|pp|vp)[-_ ]?\d+|(?:subject|participant)[-_ ].+", re.IGNORECASE)
-_MODEL = re.compile(r"net(?:\d|\b|_)|\bvit|vgg|clip|dino|llava|gpt|gemini|qwen|model|[cd]nn|[lv]lm", re.IGNORECASE)
 _PERSONAL_CODE, _MODELS_CODE = re.compile(r"s\d+"), "dnn"
 _FASTEST_PERSON = 0.1  # seconds
 _ASK = f"Add a column {IS_HUMAN} with yes or no."
@@ -40,7 +39,9 @@ def people_among(rows: pd.DataFrame, source: str) -> set[str]:
     users = rows.groupby("code")["subject"].nunique()
     personal_codes = {str(code) for code in users.index if _PERSONAL_CODE.fullmatch(str(code))}
     are_timed = any(_PERSON.fullmatch(name) and trials["time"].notna().any() for name, trials in observers.items())
+    are_numbered = any(_PERSON.fullmatch(name) or _MAYBE_PERSON.fullmatch(name) for name in observers)
     people, unsure = set(), []
+    by_their_trials: list[str] = []
     for name, trials in observers.items():
         codes, time = set(trials["code"]), trials["time"].median()
         is_timed, is_coded_as_model = time >= _FASTEST_PERSON, _MODELS_CODE in codes
@@ -57,16 +58,23 @@ def people_among(rows: pd.DataFrame, source: str) -> set[str]:
                 "it lacks the reaction times that the people have": are_timed and pd.isna(time),
             }
             is_person = _settled(name, [doubt for doubt, holds in doubts.items() if holds], source)
-        elif _MODEL.search(name) or is_coded_as_model or time < _FASTEST_PERSON:
+        elif is_coded_as_model or time < _FASTEST_PERSON:
             is_person = False
         else:
             has_own_code = codes <= personal_codes and all(users[code] == 1 for code in codes)
-            signs = [is_timed, has_own_code, bool(_MAYBE_PERSON.fullmatch(name))]
-            is_person = sum(signs) > 1
-            if sum(signs) == 1:
+            has_an_id = _MAYBE_PERSON.fullmatch(name) is not None
+            # A model's log that was made from a person's has both the times and the code. It shows by a name that is
+            # unlike the people's, or by one time for all its trials.
+            is_like_others = not are_numbered and (len(trials) == 1 or trials["time"].nunique() > 1)
+            is_person = (is_timed or has_own_code) if has_an_id else (is_timed and has_own_code and is_like_others)
+            by_their_trials += [name] if is_person and not has_an_id else []
+            if not is_person and (has_an_id or is_timed or has_own_code):
                 unsure.append(name)
         if is_person:
             people.add(name)
+    if by_their_trials:
+        message = "%s: taken for people, by their reaction times and codes: %s. If any is a model: %s"
+        logger.warning(message, source, ", ".join(by_their_trials), _ASK)
     if unsure and len(people) + len(unsure) > 1:
         listed = ", ".join(unsure[:5]) + (", …" if len(unsure) > 5 else "")
         logger.warning("%s: scored apart, as nothing shows whether they are people: %s. %s", source, listed, _ASK)

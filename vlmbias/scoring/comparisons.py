@@ -84,17 +84,19 @@ def compare(
     shown = [Shown(block) for block in results.blocks]
     places = list(itertools.combinations(range(len(blocks)), 2))
     pairs, refusals = [], []
+    across: list[InputError] = []
     for i, j in places:
         try:
             shared = match(shown[i], shown[j], pair_by_name=pair_by_name)
             pair = compare_pair(shared.first, shared.second, (names[i], names[j]), resamples=resamples_for(len(places)))
         except InputError as refusal:
             refusals.append(refusal)
+            across += [refusal] if blocks[i].source != blocks[j].source else []
             continue
         inherited = [warning for k in (i, j) for warning in _named_warnings(names[k], results[k])]
         pairs.append(pair.model_copy(update={"warnings": shared.warnings + pair.warnings + inherited}))
     if not pairs:
-        raise refusals[0]
+        raise (across or refusals)[0]
     on_bias, on_accuracy = holm([pair.p_value for pair in pairs]), holm([pair.accuracy_p_value for pair in pairs])
     corrected = tuple(
         pair.model_copy(update={"p_holm": p, "accuracy_p_holm": q})

@@ -116,6 +116,9 @@ def _refuse_unfilled(values: np.ndarray, white: int) -> None:
 
 def _refuse_lost(values: np.ndarray, white: float, *, is_declared: bool) -> None:
     low, high, slack = float(values.min()), float(values.max()), white / 510
+    # Hot pixels are clipped. Making room for them would leave the picture near black.
+    if is_declared and high < np.inf and np.count_nonzero(values > white) <= _HOT_PIXELS * values.size:
+        high = float(values.max(where=values <= white + slack, initial=values.min()))
     if not -slack <= low <= high <= white + slack:
         advice = (
             _ADVICE.format(2 ** int(high).bit_length() - 1) if low >= 0 and high < np.inf else "save it with 8 bits"

@@ -225,7 +225,8 @@ class _Evidence:
 
         # The names have the form of a conflict, with words that nothing shows to be classes.
         if self.has_classes:
-            if is_one_word or not (named or any(category in words for (_, category), words in having.items())):
+            is_kind_of_image = is_one_word and counts.keys() - {commonest} <= known
+            if is_kind_of_image or not (named or any(category in words for (_, category), words in having.items())):
                 return False
         elif is_one_word and (len(firsts) >= _MANY_CLASSES or (place > 1 and self._repeats(place - 1, known))):
             return False

@@ -12,7 +12,7 @@ from vlmbias.errors import InputError
 from vlmbias.stimuli.cards import STANDARD, Card, known_card
 from vlmbias.stimuli.file_names import FileName, read_names
 from vlmbias.stimuli.images import is_clutter, is_image
-from vlmbias.stimuli.layouts import SPLIT, read_layout, splits_of
+from vlmbias.stimuli.layouts import SPLIT, is_grouping, read_layout, splits_of
 from vlmbias.stimuli.listing import Entry, Listing, Problem, refuse_too_many, spelling_key
 from vlmbias.stimuli.manifests import is_manifest, read_manifests
 
@@ -100,9 +100,16 @@ def read_folder(root: Path, card: Card, cues: Sequence[str] | None) -> Listing:
             labels, sources = (dict(zip(in_order, values, strict=True)) for values in zip(*name.parts, strict=True))
             listing.entries.append(Entry(id, images[id], labels, sources, columns))
         else:
-            message = "the image is in no class folder" if count == 1 else f"the name is not of the form {form}"
-            problems.append(Problem(message, id))
+            problems.append(
+                Problem(_no_class(folders[id]) if count == 1 else f"the name is not of the form {form}", id)
+            )
     return listing
+
+
+def _no_class(folders: Sequence[str]) -> str:
+    if folders and is_grouping(folders[-1]):
+        return f"{folders[-1]!r} is not taken for a class; if it is one, give the `labels` in a card.toml"
+    return "the image is in no class folder"
 
 
 def _cue_names(root: Path, count: int, cues: Sequence[str] | None, names: Sequence[FileName]) -> tuple[str, ...]:

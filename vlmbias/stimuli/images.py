@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import cast
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageColor, ImageOps, UnidentifiedImageError
 
 from vlmbias.errors import InputError, VlmbiasError, first_line
 from vlmbias.stimuli.depths import UnclearDepth, eight_bits, is_deep, tagged_levels
@@ -80,11 +80,11 @@ def read_image(path: str | Path, display: Display = AS_STORED, *, least_side: in
         return layers
     flat = Image.new("RGB", layers.size, display.background or "white")
     flat.paste(layers, mask=layers)
-    if display.background is None and _vanishes(layers):
+    if _vanishes(layers, ground := display.background or "white"):
         raise UnreadableImage(
             Path(path),
-            "it is white on a transparent ground, so it would be blank on the usual white; give the ground's colour "
-            'in a card.toml beside the images, as `background = "black"`',
+            f"it is {ground} on a transparent ground, so it would be blank on {ground}; give the ground another colour "
+            f'in a card.toml beside the images, as `background = "{"grey" if display.background else "black"}"`',
         )
     return flat
 
@@ -142,20 +142,25 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     except FileNotFoundError as error:
         raise UnreadableImage(path, "the file does not exist") from error
     except UnidentifiedImageError as error:
-        raise UnreadableImage(path, "the file is broken, or not an image in a format that vlmbias reads") from error
+        reason = "the file is broken, or not an image in a format that vlmbias reads"
+        if path.name.lower().endswith(_FORMATS["TIFF"]):
+            reason += "; save a TIFF of 64-bit values or of colour floats with 8 or 16 bits"
+        raise UnreadableImage(path, reason) from error
     except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
         raise UnreadableImage(path, f"the image is broken or truncated ({first_line(error)})") from error
 
 
-def _vanishes(layers: Image.Image) -> bool:
-    """Whether the picture lies in the opacity alone, in an ink that white hides. A faint dark ink is no such case."""
+def _vanishes(layers: Image.Image, ground: str) -> bool:
+    """Whether the picture lies in the opacity alone, in the ground's own colour. A faint ink is no such case."""
     alpha = layers.getchannel("A")
     low, high = cast(tuple[int, int], alpha.getextrema())
     if high - low < _VISIBLE:
         return False
     drawn = alpha.point(lambda opacity: 255 * (2 * opacity > low + high))
     counts = np.reshape(layers.histogram(drawn), (4, 256))[:3]
-    return bool(counts[:, : 255 - _VISIBLE].sum(axis=1).max() <= _SPECKS * counts[0].sum())
+    stands_out = np.abs(np.arange(256) - np.array(ImageColor.getrgb(ground)[:3])[:, None]) > _VISIBLE
+    visible, inked = (counts * stands_out).sum(axis=1).max(), counts[0].sum()
+    return bool(visible <= _SPECKS * inked or visible <= min(_SPECKS * layers.width * layers.height, inked / 20))
 
 
 def to_array(image: Image.Image) -> np.ndarray:

@@ -41,8 +41,9 @@ def split_depths(folders: Collection[Folders]) -> list[int]:
     """The depths at which the folders are splits. One `train` among other words is the vehicle."""
     depths = []
     for depth, names in enumerate(_levels(folders)):
-        words = [re.findall(rf"\b(?:{_SPLIT_WORDS})\b", spelling_key(name)) for name in names]
-        are_affixed = all(words) and len({found[0] for found in words}) > 1  # seg_train, seg_test
+        # seg_train and seg_test, but not bullet_train and test_tube
+        forms = {re.sub(rf"\b(?:{_SPLIT_WORDS})\b", "*", spelling_key(name)) for name in names}
+        are_affixed = len(names) > 1 and len(forms) == 1 and "*" in min(forms)
         if are_affixed or sum(map(is_split, names)) >= min(2, len(names)):
             depths.append(depth)
     return depths

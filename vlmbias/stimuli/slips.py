@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from difflib import SequenceMatcher
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -55,6 +56,10 @@ def likely_slips(counts: Mapping[str, int], vouched: Collection[str] = ()) -> li
             rare, common = sorted(pair, key=lambda label: (keys[label] in standard, counts[label], -len(label)))
             slips += filter(None, [_judge(rare, common, keys, is_rare=4 * counts[rare] <= counts[common])])
     named = {label for slip in slips for label in slip[:2]}
+    for pair in _near_synonyms({key: label for label, key in keys.items() if label not in named}):
+        if not all(label in vouched for label in pair):
+            rare, common = sorted(pair, key=lambda label: (keys[label] in standard, counts[label]))
+            slips.append(Slip(rare, common, "they are two forms of one word"))
     return slips + [
         Slip(label, None, "one of its words mixes two alphabets")
         for label in counts
@@ -98,6 +103,16 @@ def _near_pairs(keys: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         for form in _shortened(bare) | _plurals(bare):
             groups[form].append(label)
     yield from sorted({pair for group in groups.values() for pair in itertools.combinations(group, 2)})
+
+
+def _near_synonyms(by_key: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Pairs such as `bike` and `bicycle`, which mean the same and are also spelt somewhat alike."""
+    pairs = {(key, other) for key in by_key for same in _synonyms().get(key, ()) for other in same & by_key.keys()}
+    return [
+        (by_key[key], by_key[other])
+        for key, other in sorted(pairs)
+        if key < other and " " not in key + other and SequenceMatcher(None, key, other).ratio() > 0.5
+    ]
 
 
 def _shortened(word: str, most: int = 2) -> set[str]:
