@@ -159,6 +159,9 @@ def test_a_head_of_the_sets_size_needs_names(stimuli):
     torch.save({"model": model.state_dict(), "class_to_idx": {"cat": 2, "bear": 1, "knife": 0}}, "named.pth")
     with pytest.raises(InputError, match="--head-labels"):
         vlmbias.measure("torchvision:shufflenet_v2_x0_5/bare.pth", stimuli)
+    Path("empty.txt").touch()
+    with pytest.raises(InputError, match="holds no names"):
+        vlmbias.measure("torchvision:shufflenet_v2_x0_5/named.pth", stimuli, head_labels=["empty.txt"])
     for file, names in (("bare.pth", ["knife", "bear", "cat"]), ("named.pth", [])):
         results = vlmbias.measure(f"torchvision:shufflenet_v2_x0_5/{file}", stimuli, head_labels=names)
         np.testing.assert_allclose(logp_of(results), logits[:, [1, 2, 0]].log_softmax(1), atol=1e-4)

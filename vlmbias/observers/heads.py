@@ -37,6 +37,8 @@ def read_head(model: str, count: int | None, saved: Any, head_labels: Sequence[s
     if count == 0:
         raise InputError(f"{model} has no head that names an image. {NO_HEAD}")
     given = given_labels(head_labels)
+    if head_labels and not given:
+        raise InputError("The file that --head-labels gives holds no names.")
     if given and count not in (None, len(given)):
         raise InputError(f"--head-labels gives {len(given)} names, and {model} has a head of {count} classes.")
     names = given or in_output_order(saved, model)
