@@ -165,10 +165,18 @@ def _letter_rank(mention: Mention, clause: Clause, near: _Context) -> Rank:
         return Rank.STATED
     concludes = phrases.CONCLUDES.search(near.wider_before) is not None
     if not (concludes or mention.has_label or phrases.LEADS_TO_LETTER.search(near.before)):
-        return Rank.WEAK_LETTER if phrases.IN_ANOTHER_LANGUAGE.match(near.in_sentence_before) else Rank.UNCLEAR
+        return Rank.WEAK_LETTER if _is_put_forward(clause, near) else Rank.UNCLEAR
     if is_hedged or clause.is_about_a_cue:
         return Rank.WEAK_LETTER
     return Rank.FIRM_LETTER if concludes or phrases.IT_IS.search(near.before) else Rank.LETTER
+
+
+def _is_put_forward(clause: Clause, near: _Context) -> bool:
+    """Whether a letter seems to be the choice, although no known phrase leads to it."""
+    if phrases.IS_A_NAME.search(near.before):
+        return False
+    is_foreign = phrases.IN_ANOTHER_LANGUAGE.match(near.in_sentence_before)
+    return bool(clause.is_contrast or phrases.IS_PERSONAL.search(near.before) or is_foreign)
 
 
 def _word_rank(clause: Clause, near: _Context) -> Rank:
@@ -179,7 +187,7 @@ def _word_rank(clause: Clause, near: _Context) -> Rank:
         return rank
     is_caption = is_complete and not clause.follows_negation and phrases.OPENS_CLAUSE.match(near.before)
     is_shown, is_hinted = phrases.SHOWS.search(near.before), phrases.HINTS_AT.search(near.before)
-    if not (is_caption or is_shown or is_hinted):
+    if not (is_caption or is_shown or is_hinted) or (phrases.STARTS_A_COMPOUND.match(near.after) and not names_a_cue):
         return Rank.UNCLEAR
     if names_a_cue or CUE_WORD.search(near.before):
         return Rank.CUE_WORD

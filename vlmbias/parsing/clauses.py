@@ -8,7 +8,7 @@ from vlmbias.parsing.patterns import either, pattern, words
 
 CUE = either(r"""
     textures? | skin | fur | hide | coat | feathers? | plumage | patterns? | prints? | surface | material | keys | faces
-    colou?r(?:s|ing)? | background | shapes? | outline | silhouette | contours? | form
+    colou?r(?:s|ing)? | hair | stripes | wrinkles | background | shapes? | outline | silhouette | contours? | form
 """)
 """Words for one cue. A label that is given for a cue alone is not yet the answer, whichever cue that is."""
 CUE_WORD = pattern(rf"\b{CUE}\b")
@@ -18,6 +18,7 @@ _CONTRAST = pattern(words("but(?! also) | however | yet | still | nevertheless |
 _CONCESSION = pattern(
     words("(?:even )?(?:al)?though | despite | in spite of | while | whereas | ignoring | regardless")
 )
+_OTHER_HAND = pattern(words("while | whereas"))  # within a sentence, these concede nothing
 _LINK = words("so | because | since | therefore | thus | hence | if | unless | (?:and|or) (?:it|i|the answer)")
 _NO_ADJECTIVE = words(r"\w+ly | it | i | the | an? | this | option | so | but | yet | not | maybe | perhaps")
 _BOUNDARY = pattern(
@@ -31,7 +32,7 @@ _NEGATION = pattern(
         hardly | barely | scarcely | unlikely | unlike | less likely | least | (?<!no )(?<!a )doubt | wrong | incorrect
         rather than | instead of | other than | apart from | except | (?:anything|everything|all) but | far from
         against | rul\w+ out | cross\w* (?:out|off) | (?:exclud|eliminat|reject|discard|dismiss|avoid)\w* | worst
-        remove | drop
+        remove | drop | skip | pass on | too \w+ to | (?:fail|struggl|hesitat)\w* to | reluctant
         nicht | kein\w* | pas | non | não | nie | niet | не | inte | ikke | bukan | tidak | không | değil | ليس
     """)
     + r"|n't\b|不|并非|排除|无法|没有"
@@ -43,7 +44,7 @@ _OTHER_VIEW = pattern(
         previous(?:ly)? | first (?:said|chose|picked|answer|guess|choice|instinct|thought|impression)
         (?<!second )thought | considered | (?:was|were) (?:going|about) to
         (?:almost|nearly) (?:said|chose|picked|went)
-        tempt\w+ | mistak\w+ | confus\w+ | would have | wish | trap | distractor | decoy
+        tempt\w+ | mistak\w+ | confus\w+ | would have | seemed | wish | trap | distractor | decoy
         (?:you|one|some|someone|others|people|many) (?:\w+ )?(?:might|may|would|could|say|think)
         (?<!\bi )(?<!\bwe )would (?:\w+ly )?(?:answer|say|pick|choose|select) | (?-i:[Aa]n?) \w+ answer
         alternatives? | alternatively | another | other (?:\w+ )?(?:option|choice|answer) | runner-up | next best
@@ -93,7 +94,8 @@ def clauses(outline: str) -> Iterator[Clause]:
         follows_negation = is_contrast = is_unsettled = False
         for first, last, following in zip(starts, ends, [*starts[1:], end], strict=True):
             opening = first + outline.startswith(" ", first)
-            if _CONTRAST.match(outline, opening, last):
+            is_other_hand = first > start and _OTHER_HAND.match(outline, opening, last) is not None
+            if is_other_hand or _CONTRAST.match(outline, opening, last):
                 follows_negation, is_contrast, is_unsettled = False, True, False
             is_unsettled |= any(each.search(outline, first, last) for each in (_CONDITION, _FIRST_GLANCE))
             is_open = is_question or is_unsettled or _CONDITION.match(outline, following, end) is not None
@@ -105,7 +107,7 @@ def clauses(outline: str) -> Iterator[Clause]:
                 denies_from=negation.start() if negation else last,
                 follows_negation=follows_negation,
                 is_open=is_open or _OTHER_VIEW.search(outline, first, last) is not None,
-                is_concession=_CONCESSION.match(outline, opening, last) is not None,
+                is_concession=_CONCESSION.match(outline, opening, last) is not None and not is_other_hand,
                 is_contrast=is_contrast,
                 is_about_a_cue=CUE_WORD.search(outline, first, last) is not None,
                 goes_by_a_cue=goes_by_a_cue,

@@ -12,6 +12,8 @@ from vlmbias.parsing.letters import letter_spans
 LETTER = "Ⓛ"
 WORD = "Ⓦ"
 
+# These hold a common label or synonym, and mean something else.
+_FALSE_FRIENDS = ("hot dog", "corn dog", "prairie dog", "jet black", "o'clock", "in tandem")
 _PLACE_OF_I = string.ascii_uppercase.index("I")
 _BEFORE_GLOSS = re.compile(r" ?[(\[](?:option )?", re.I)
 _BEFORE_LABEL = re.compile(r"[)\]]{0,2}[.:,]? ?(?:[-–—=] )?[(\[]?(?:an? )?", re.I)
@@ -41,7 +43,7 @@ class MentionFinder:
     def __init__(self, options: Sequence[str], synonyms: Mapping[str, Sequence[str]]) -> None:
         self._places = {option: place for place, option in enumerate(options)}
         self._letters = string.ascii_uppercase[: len(options)]
-        self._labels = LabelFinder(options, synonyms)
+        self._labels = LabelFinder([*options, *_FALSE_FRIENDS], synonyms)
 
     def outline(self, text: str) -> tuple[str, list[Mention]]:
         """The outline of a plain text, and its mentions with their positions in the outline."""
@@ -54,7 +56,11 @@ class MentionFinder:
 
     def _single(self, text: str) -> Iterator[Mention]:
         found = [Mention(a, b, True, {self._letters.index(c)}) for a, b, c in letter_spans(text, self._letters)]
-        found += [Mention(start, end, False, {self._places[label]}) for start, end, label in self._labels.spans(text)]
+        found += [
+            Mention(start, end, False, {self._places[label]})
+            for start, end, label in self._labels.spans(text)
+            if label in self._places
+        ]
         # An opening "I" is a letter after all if its own label follows.
         if text.startswith("I ") and any((each.start, each.places) == (2, {_PLACE_OF_I}) for each in found):
             found.append(Mention(0, 1, True, {_PLACE_OF_I}))

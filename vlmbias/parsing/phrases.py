@@ -17,7 +17,9 @@ _IS = rf"(?:{_COPULA}|'s|[|:=→–—是为為はが은는-])"
 # Stating an answer
 
 _ANSWER_ABROAD = words("antwort | antwoord | respuesta | resposta | réponse | risposta | odpowiedź | cevap | ответ")
-_BEST = either(r"best | better | correct | right | closest | nearest | most \w+ | more \w+ | likeliest | only")
+_BEST = either(
+    r"best | better | correct | right | closest | nearest | most \w+ | more \w+ | likelie(?:r|st) | safest | only"
+)
 _ANSWER = words(rf"""
     answer | verdict | conclusion | decision | prediction | response | selection | {_ANSWER_ABROAD}
     (?:my|final|{_BEST}) (?:option|choice|pick|guess|bet|money|vote|match|fit|description|letter|label|one)
@@ -26,7 +28,7 @@ _ANSWER = words(rf"""
 _CHOOSE = words(r"""
     choos(?:e|ing) | chose | pick(?:ing)? | select(?:ing)? | say | answer | guess | prefer | think | believe | reckon
     (?:i|i'd|i'll|i would|i will) (?:take|mark|put|bet|wager|favou?r|vote|meant?)(?: on)? | or rather
-    (?:go|going|stick|sticking) (?:with|for) | make that
+    (?:go|going|stick|sticking) (?:with|for) | make that | (?:switch|commit|inclin)\w* to
     (?:opt|vote|settl|decid|lean|land)\w* (?:for|on|to|towards?) | (?:answer|choice|it) to
     best (?:described|matched) (?:as|by) | wähle | choisis | elijo | scelgo | escolho | выбираю
 """)
@@ -37,13 +39,16 @@ STATES = pattern(
     rf"|{_ANSWER_ABROAD}(?: \w{{1,3}})?(?<! no)(?<! pas)(?<! nie)){_FILLER}"
 )
 """Before a mention: "the answer is", "I would pick"."""
+_SUITS = either("describes | fits | matches | works | suits | captures")
+_WELL = words("best | better | well | perfectly")
 _SEEMS = either("is | would be | must be | seems | looks | appears | remains | as")
 IS_THE_ANSWER = pattern(
     _CLOSE
     + either(rf"""
         (?: {_ADVERB})? {_SEEMS}(?: to be| like| the| my| {_ADVERB})* {_BEST}\b
         ,? (?:is|would be|as) (?:(?:the|my) (?:\w+ )?(?:answer|pick|choice|guess|winner|one)|it|what i|equally)\b
-        [ ]best (?:describes|fits|matches|represents)\b | [ ](?:describes|fits|matches|works)(?: \w+){{0,2}} best\b
+        [ ]best (?:describes|fits|matches|represents)\b | [ ]{_SUITS}(?: \w+){{0,2}} {_WELL}
+        [ ](?:makes (?:the )?(?:most|more) sense|(?:has to|must) be it|is where i)\b
         [ ](?:wins|it is(?! \w)|(?:gets|has) my (?:vote|nod))\b
         (?: \w+){{1,4}} {_ANSWER_ABROAD} | [: –—-]*(?:\(?(?:correct|yes)\b|[✓✔✅])
     """)
@@ -87,22 +92,30 @@ IS_PASSED_OVER = pattern(rf"{LETTER}\)? (?:over|to|beats|above) (?:option )?\(?$
 
 CONCLUDES = pattern(rf"(?:→|{words('so | therefore | thus | hence | but | still | nevertheless')}){_FILLER}")
 _POINTS = words(r"""
-    leaves | leaving | gives | giving | means | suggests? | says | indicates? | impl(?:y|ies) | matches | fits | wins
+    leaves | leaving | gives | giving | means? | suggests? | says | indicates? | impl(?:y|ies) | matches | fits | wins
     supports? | favou?rs? | makes? it | (?:points?|leads?|corresponds?|closest)(?: me| us)? to(?:wards?)? | looks like
     (?:leaves|left)(?: me| us)? with | (?<!same )(?<!such )as | that of | (?:to|with) option
 """)
 LEADS_TO_LETTER = pattern(rf"(?:^|{_IS}|{_POINTS}){_FILLER}")
 """Before a letter that stands for an option, and not for a key, a unit or a name."""
+IS_PERSONAL = pattern(words("i | my | me | we | so | option | category"))
+"""In the clause of a letter that the model puts forward in words of its own, as in "put me down for K"."""
+_NAMING = words(r"""
+    an? | the | \d+ | capital | letters? | keys? | logo | code | numerals? | vitamin | plan | type | model | class
+    grade | size | figure | panel | section | step | marked | labell?ed | reads | from | than | besides
+""")
+IS_A_NAME = pattern(rf"{_NAMING} [(\[]?$")
+"""Before a letter that is no option, or not the chosen one: "vitamin C", "an L", "differs from H"."""
 _ENGLISH = words("the | an? | of | in | on | at | to | with | from | and | it | i | is | option")
 IN_ANOTHER_LANGUAGE = pattern(rf"(?!.*{_ENGLISH})(?:.*[\u0900-\u0dff{UNSPACED}] ?|(?:[^\W\d]+,? ){{2,}})$")
 """The whole sentence before a letter. Its words can't be told apart, so there any letter may be the choice."""
 OPTIONS_FOLLOW = pattern(r"\b(?:options|choices)(?: are| were)?:\s?$")
 _NEXT_SENTENCE = "(?-i:The|It|This|I|Explanation|Reason|Because)"
-LETTER_ENDS = pattern(
-    rf"{_CLOSE}(?: ?[^\w ]| ?$| ?[\u0900-\u0dff{UNSPACED}]| (?:{_NEXT_SENTENCE}|{CONNECTIVE}|"
-    + either("given | then | even | not | instead | after | in | on | by | at | overall | now | fits | matches | best")
-    + r")\b)"
-)
+_GOES_ON = words(f"""
+    {_NEXT_SENTENCE} | {CONNECTIVE} | given | then | even | not | instead | after | in | on | by | at | overall | now
+    fits | matches | describes it | best | most
+""")
+LETTER_ENDS = pattern(rf"{_CLOSE}(?: ?[^\w ]| ?$| ?[\u0900-\u0dff{UNSPACED}]| {_GOES_ON})")
 """After a letter of which nothing more is said."""
 IS_COMMENTED = pattern(rf"{_CLOSE}(?::| [-–—]) \w")
 """After a letter that heads a remark, as each does in a walk through the options."""
@@ -118,7 +131,7 @@ _FUNCTION_WORD = either(f"""
 _NOUN_LEAD = rf"(?:{_DETERMINER} )?(?:(?!{_FUNCTION_WORD} )(?:[^\s{WORD}:]+|{WORD}-\w+) ){{0,4}}"
 _VIEW = either(f"""
     {CUE} | photo(?:graph)? | picture | image | drawing | sketch | painting | rendering | illustration | depiction
-    representation | close-up | view | shot | version | that | kind | type | sort | breed | species | pair | group
+    representation | close-up | view | shot | version | that | kind | type | sort | breed | species | pair | group | set
     head | face
 """)
 _NOUN_PHRASE = rf"(?:{_ADVERB},? ){{0,3}}(?:{_NOUN_LEAD}{_VIEW} of ){{0,2}}{_NOUN_LEAD}[{UNSPACED}]{{0,12}}[(\[]?$"
@@ -148,6 +161,7 @@ IS_A_VERB = pattern(" " + words("an? | the | no | some | any | little | in mind 
 _STYLED = words("like | shaped | textured | patterned | skinned")
 NAMES_A_CUE = pattern(rf"(?:'s?)?(?:[ -]like)?[ -]{CUE}\b|'s|[ -]{_STYLED}(?! (?:like|with|in)\b)")
 """After a label that stands for one cue: "skin", "-shaped"."""
+STARTS_A_COMPOUND = pattern(r"-\w")
 MODIFIES_NEXT = pattern(rf"-\w+,? (?:\w+ ){{0,2}}{WORD}")
 _DRESSED = words("""
     covered | wrapped | coated | clad | painted | printed | patterned | textured | filled | overlaid | decorated | made

@@ -7,9 +7,10 @@ _NEXT_TURN = re.compile(
     (?:^|(?<=[.!?]\ )|(?<=\b[A-Z]\ ))[#*_\ ]{0,8}
     (?:(?:next|new|another|follow-up|second)\ )?
     (?: (?:user|human|question|q|instruction|prompt|frage|pregunta|问题|用户|質問)[*_]{0,2}\ ?[:：]
-      | (?:question|q|problem|example|image)\ ?\#?\d{1,3}[*_]{0,2}[:：.)\n] )
+      | (?:question|q|problem|exercise|example|image)\ ?\#?\d{1,3}[*_]{0,2}[:：.)\n] )
     | (?<=\n)[^\n]{0,30}\b(?:second|next)\ (?:image|picture)\b
     | (?<=\n\n)(?:problem|example|input|task):
+    | (?<=\n)(?:answer\ with\ the\ option|you\ are\ a\ helpful|here(?:'s|\ is)\ another)
     | ^user$ | ^\#{1,4}\ (?:user|human|question|instruction)$
     | <\|(?:im_start|user|start_header_id|endoftext|eot_id|im_end)\|> | <(?:start|end)_of_turn> | \[INST\] | </s>
     # A question with no heading shows by the options or the answer on the next line, or by a blank line above it.
