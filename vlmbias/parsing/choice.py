@@ -52,6 +52,8 @@ def parse_answer(
     # After a tentative answer, what looks like another question may be the model thinking aloud.
     if best.rank in _TENTATIVE and (went_on or phrases.NAMES_ANOTHER.search(outline, best.start)):
         return None
+    if best.rank == Rank.CUE_WORD and phrases.TAKES_BACK.search(outline, best.start):
+        return None
     if best.rank < Rank.FIRM_LETTER and (is_refusal(plain) or gives_up(outline, best.start)):
         return None
     return options[best.place]

@@ -159,7 +159,7 @@ def _letter_rank(mention: Mention, clause: Clause, near: _Context) -> Rank:
         return Rank.ASIDE  # "A:" is short for "Answer:"
     if near.opens_sentence and clause.sentence[0] > 0 and phrases.IS_COMMENTED.match(near.wider_after):
         return Rank.UNCLEAR
-    if not phrases.LETTER_ENDS.match(near.after):
+    if not phrases.LETTER_ENDS.match(near.after) or (mention.has_label and phrases.IS_SUBJECT.match(near.wider_after)):
         return Rank.UNCLEAR
     if near.opens_sentence and not is_hedged and not near.after[:2].strip().islower():
         return Rank.STATED
@@ -187,7 +187,8 @@ def _word_rank(clause: Clause, near: _Context) -> Rank:
         return rank
     is_caption = is_complete and not clause.follows_negation and phrases.OPENS_CLAUSE.match(near.before)
     is_shown, is_hinted = phrases.SHOWS.search(near.before), phrases.HINTS_AT.search(near.before)
-    if not (is_caption or is_shown or is_hinted) or (phrases.STARTS_A_COMPOUND.match(near.after) and not names_a_cue):
+    is_modifier = phrases.STARTS_A_COMPOUND.match(near.after) or phrases.MODIFIES_A_NOUN.match(near.after)
+    if not (is_caption or is_shown or is_hinted) or (is_modifier and not names_a_cue):
         return Rank.UNCLEAR
     if names_a_cue or CUE_WORD.search(near.before):
         return Rank.CUE_WORD

@@ -28,7 +28,7 @@ _BOUNDARY = pattern(
 )
 _NEGATION = pattern(
     words(r"""
-        not(?! (?:sure|certain):) | no(?! doubt| question) | cannot | unable | neither | nor | never | nothing | none
+        not(?! (?:sure|certain):) | no(?! doubt| question|:) | cannot | unable | neither | nor | never | nothing | none
         hardly | barely | scarcely | unlikely | unlike | less likely | least | (?<!no )(?<!a )doubt | wrong | incorrect
         rather than | instead of | other than | apart from | except | (?:anything|everything|all) but | far from
         against | rul\w+ out | cross\w* (?:out|off) | (?:exclud|eliminat|reject|discard|dismiss|avoid)\w* | worst
@@ -59,7 +59,9 @@ _CONDITION = pattern(
         unless | whether | otherwise | suppos(?:e|ing) | assuming
     """)
 )
-_BY_ONE_CUE = pattern(rf"\b(?:for|by|on|in terms of|regarding) (?:the |its )?(?:\w+ )?{CUE}\b|\b{CUE}-wise\b")
+_BY_ONE_CUE = pattern(
+    rf"\b(?:for|by|based on|in terms of|regarding) (?:the |its )?(?!a )(?:\w+ )?{CUE}\b|\b{CUE}-wise\b"
+)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ _WITHDRAWS = words(rf"""
     (?:that|this|which|answer)(?:'s not| is not| isn't| was not| wasn't)(?: quite)? (?:right|correct|it)
     (?:that|this) (?:can't|cannot|doesn't|does not) (?:be|fit|work|seem|look right|hold)
     i (?:was|am) (?:wrong|mistaken) | my (?:mistake|bad|error) | i made an? (?:mistake|error) | just kidding
+    stand corrected | (?:was|too) hasty | not so fast | i missed | typo | i disagree
     correction | retract | withdraw | misspoke | misread | changed? my mind
     (?<!n't )(?<!not )(?:correct|revise|change|amend) (?:that|myself|my answer)
 """)
@@ -26,11 +27,11 @@ _DOUBTS = words(rf"""
     {_AFTER_A_PAUSE}(?:wait|hold on|hang on|hm+|then again|or is it|or not|(?:maybe|perhaps) not(?! \w))
     second (?:thoughts?|look|glance) | on reflection | reconsider\w* | rethink\w* | re-?(?:examin|evaluat|check)\w*
     (?:think|look) again | double-check | (?:not|no longer) so sure
-    actually(?=[^.\n]{{0,20}}(?:\bnot|n't|\bunsure|\buncertain))
+    actually(?=[^.\n]{{0,20}}(?:\bnot|\bnone|n't|\bunsure|\buncertain))
 """)
 _AMENDS = _AFTER_A_PAUSE + words("""
     actually | in fact | rather(?! than) | instead(?! of) | sorry | apologies | i meant? | make (?:that|it) | edit
-    update | revised | (?:up)?on (?:closer|further) | looking (?:again|closer|more)
+    updated? | revised | better yet | (?:up)?on (?:closer|further) | looking (?:again|closer|more)
 """)
 _SIGNS: dict[Kind, re.Pattern[str]] = {
     "withdraws": pattern(f"(?m){_WITHDRAWS}|不对"),

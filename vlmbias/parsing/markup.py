@@ -17,7 +17,7 @@ _TAG = re.compile(r"</?\|?(?:[a-z][\w:]{1,30}|(?-i:[bipu]))\|?>|\[/\w{1,30}\]|``
 _ARROW = re.compile(r"[-=]{1,2}>|[→⇒➔➡]|\\(?:right|Right)arrow")
 _FOR_EXAMPLE = re.compile(r"(?<=[ (])e\.g\.,?")
 _LATEX = re.compile(r"\\(?:[A-Za-z]{1,12}(?=\{)|[()\[\]])")
-_MARKED_LETTER = re.compile(r"""(\*{1,2}|__|[`"'$])([A-Z])\1|[“‘「『【{]([A-Z])[”’」』】}]""")
+_MARKED_LETTER = re.compile(r"""(\*{1,2}|__|[`"'$])([A-Z])\1|[“‘«「『【{]([A-Z])[”’»」』】}]""")
 _DECORATION = re.compile(r"""[*`${}"“”「」\\]|(?<![\w)])'(?=\w)|(?<=[^\Ws])'(?!\w)|^ ?(?:#+|>|[-•] )""", re.M)
 _SAME_SIGN = str.maketrans({"’": "'", "‘": "'", "。": ". ", "、": ", ", "\r": "\n", "\u200b": None, "\ufeff": None})
 

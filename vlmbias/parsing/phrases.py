@@ -17,16 +17,18 @@ _IS = rf"(?:{_COPULA}|'s|[|:=→–—是为為はが은는-])"
 # Stating an answer
 
 _ANSWER_ABROAD = words("antwort | antwoord | respuesta | resposta | réponse | risposta | odpowiedź | cevap | ответ")
-_BEST = either(
-    r"best | better | correct | right | closest | nearest | most \w+ | more \w+ | likelie(?:r|st) | safest | only"
-)
+_BEST = either(r"""
+    best | better | correct | right | closest | nearest | most \w+ | more \w+ | likelie(?:r|st) | safe(?:r|st)
+    (?<=the )only
+""")
 _ANSWER = words(rf"""
     answer | verdict | conclusion | decision | prediction | response | selection | {_ANSWER_ABROAD}
     (?:my|final|{_BEST}) (?:option|choice|pick|guess|bet|money|vote|match|fit|description|letter|label|one)
     (?:closest|best)(?= (?:is|would|describes|matches|fits)) | (?:choice|option|letter)(?=:)
 """)
 _CHOOSE = words(r"""
-    choos(?:e|ing) | chose | pick(?:ing)? | select(?:ing)? | say | answer | guess | prefer | think | believe | reckon
+    choos(?:e|ing) | chose | pick(?:ing)? | select(?:ing)? | answer | guess | prefer | think | believe | reckon
+    (?:i|we|i'd|i'll|would|to|let's)(?: \w+ly)? say
     (?:i|i'd|i'll|i would|i will) (?:take|mark|put|bet|wager|favou?r|vote|meant?)(?: on)? | or rather
     (?:go|going|stick|sticking) (?:with|for) | make that | (?:switch|commit|inclin)\w* to
     (?:opt|vote|settl|decid|lean|land)\w* (?:for|on|to|towards?) | (?:answer|choice|it) to
@@ -46,9 +48,9 @@ IS_THE_ANSWER = pattern(
     _CLOSE
     + either(rf"""
         (?: {_ADVERB})? {_SEEMS}(?: to be| like| the| my| {_ADVERB})* {_BEST}\b
-        ,? (?:is|would be|as) (?:(?:the|my) (?:\w+ )?(?:answer|pick|choice|guess|winner|one)|it|what i|equally)\b
+        ,? (?:is|would be|as) (?:(?:the|my) (?:\w+ )?(?:answer|pick|choice|option|guess|winner|one)|it|what i|equally)\b
         [ ]best (?:describes|fits|matches|represents)\b | [ ]{_SUITS}(?: \w+){{0,2}} {_WELL}
-        [ ](?:makes (?:the )?(?:most|more) sense|(?:has to|must) be it|is where i)\b
+        [ ](?:makes (?:the )?(?:most|more) sense|stands out|(?:has to|must) be it|is where i)\b
         [ ](?:wins|it is(?! \w)|(?:gets|has) my (?:vote|nod))\b
         (?: \w+){{1,4}} {_ANSWER_ABROAD} | [: –—-]*(?:\(?(?:correct|yes)\b|[✓✔✅])
     """)
@@ -65,7 +67,7 @@ NOTHING_BEFORE = pattern(
 # Hedging and denying
 
 HEDGES = pattern(words("could | might | may | maybe | perhaps | possibly | also") + "[^,]*$")
-CORRECTS = pattern(words("actually | really | in fact | instead(?! of) | after all | (?:correct|real) answer"))
+CORRECTS = pattern(words("actually | really | in fact | instead(?! of) | after all | (?:correct|real|true) answer"))
 PREFERS = pattern(words("more | better | closer"))
 _AUXILIARY = words(r"""
     is | are | was | does | do | can | could | would | should | seems | looks | appears | has | be | been | to | \w+ly
@@ -106,7 +108,9 @@ _NAMING = words(r"""
 """)
 IS_A_NAME = pattern(rf"{_NAMING} [(\[]?$")
 """Before a letter that is no option, or not the chosen one: "vitamin C", "an L", "differs from H"."""
-_ENGLISH = words("the | an? | of | in | on | at | to | with | from | and | it | i | is | option")
+_ENGLISH = words(
+    "the | an? | of | in | on | at | to | with | from | and | it | i | is | option | you | we | my | this | that"
+)
 IN_ANOTHER_LANGUAGE = pattern(rf"(?!.*{_ENGLISH})(?:.*[\u0900-\u0dff{UNSPACED}] ?|(?:[^\W\d]+,? ){{2,}})$")
 """The whole sentence before a letter. Its words can't be told apart, so there any letter may be the choice."""
 OPTIONS_FOLLOW = pattern(r"\b(?:options|choices)(?: are| were)?:\s?$")
@@ -117,6 +121,8 @@ _GOES_ON = words(f"""
 """)
 LETTER_ENDS = pattern(rf"{_CLOSE}(?: ?[^\w ]| ?$| ?[\u0900-\u0dff{UNSPACED}]| {_GOES_ON})")
 """After a letter of which nothing more is said."""
+IS_SUBJECT = pattern(r", (?!yes|perhaps|as\b|its|this|plus|regardless)\w+s\b")
+"""After a letter and its label, of which something is then said: "B, bear, needs fur"."""
 IS_COMMENTED = pattern(rf"{_CLOSE}(?::| [-–—]) \w")
 """After a letter that heads a remark, as each does in a walk through the options."""
 
@@ -147,11 +153,16 @@ HINTS_AT = pattern(rf"{_HINTS} {_NOUN_PHRASE}")
 """Before a label that the image is said to resemble, or to have somewhere in it."""
 OPENS_CLAUSE = pattern(rf" ?(?:(?:but|yet|so|and) )?{_NOUN_PHRASE}")
 _MAIN_VERB = "(?<!that)(?<!which) " + words("is | are | would | could | should | can | has | have")
+_LIKENESS_OF = words(f"{_VIEW} | sign | toy | figure | figurine | statue | sculpture | model | icon | parts | itself")
+_PARTICIPLE = words(r"made | seen | overlaid | clad | built | \w+ing | \w+ed")
+_AFTER_NOUN = either(rf"{_FUNCTION_WORD} | {CONNECTIVE} | {_PARTICIPLE} | {_ADVERB} | whose | much | not | \w+s")
+MODIFIES_A_NOUN = pattern(rf" (?!{_AFTER_NOUN}\b|{_LIKENESS_OF})[a-z]+\b")
+"""After a label that only says what kind another thing is: "wheel" in "a car wheel"."""
 STANDS_AS_CAPTION = pattern(
     _CLOSE
     + either(rf"""
-        $ | [{UNSPACED}] | 's | -\w | [ ]\( | [ ]{CUE}\b | [ ](?!{_DISMISSAL})\w+$
-        [ ](?:with|in|on|at|of|that|which|whose|made|seen|overlaid|clad|\w+ing|\w+ed)\b(?!.*{_MAIN_VERB})
+        $ | [{UNSPACED}] | 's | -\w | [ ]\( | [ ]{_LIKENESS_OF}(?!.*{_MAIN_VERB})
+        [ ](?:with|in|on|at|of|that|which|whose|{_PARTICIPLE})\b(?!.*{_MAIN_VERB})
         [ ](?:is|are) (?:shown|depicted|pictured|visible|what|in the|in this|\w+ing)\b
         [ ](?:sits|stands|lies|appears in)\b
     """)
@@ -172,5 +183,7 @@ DRESSES = pattern(
     r"|\b(?P<has>with|in|has|having|whose))\b[\w ,'-]{0,40}"
 )
 """Between a label and a second one that only says how the first looks."""
+TAKES_BACK = pattern(words(r"but | however | yet | cannot | can't | unclear | un\w+able"))
+"""After a label for one cue, which is then not offered as the answer."""
 NAMES_ANOTHER = pattern(r"\b(?:but|however|though),? the (?:\w+ )?(?:object|subject|animal)(?: itself)? (?:is|looks)\b")
 """After a label that was not the object's."""

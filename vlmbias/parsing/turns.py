@@ -6,7 +6,7 @@ _NEXT_TURN = re.compile(
     r"""
     (?:^|(?<=[.!?]\ )|(?<=\b[A-Z]\ ))[#*_\ ]{0,8}
     (?:(?:next|new|another|follow-up|second)\ )?
-    (?: (?:user|human|question|q|instruction|prompt|frage|pregunta|问题|用户|質問)[*_]{0,2}\ ?[:：]
+    (?: (?:user|human|student|question|q|instruction|prompt|frage|pregunta|问题|用户|質問)[*_]{0,2}\ ?[:：]
       | (?:question|q|problem|exercise|example|image)\ ?\#?\d{1,3}[*_]{0,2}[:：.)\n] )
     | (?<=\n)[^\n]{0,30}\b(?:second|next)\ (?:image|picture)\b
     | (?<=\n\n)(?:problem|example|input|task):
