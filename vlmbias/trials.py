@@ -58,9 +58,14 @@ class Block:
         return self.missing == 0
 
     @property
+    def is_valid(self) -> np.ndarray:
+        """For each trial, whether its answer names a label."""
+        return self.trials["pred_label"].isin(self.labels).to_numpy()
+
+    @property
     def invalid(self) -> int:
         """How many answers name no label."""
-        return int((~self.trials["pred_label"].isin(self.labels)).sum())
+        return int((~self.is_valid).sum())
 
     def flagged(self, flag: str) -> np.ndarray:
         """For each trial, whether one of `FLAGS` is known to hold."""

@@ -120,7 +120,7 @@ def _answers(block: Block, result: Result) -> Iterator[tuple[str, str]]:
 
 
 def _lost_answers(block: Block, result: Result) -> Iterator[tuple[str, str]]:
-    is_cut, is_invalid = block.flagged("cut_off"), ~block.trials["pred_label"].isin(block.labels).to_numpy()
+    is_cut, is_invalid = block.flagged("cut_off"), ~block.is_valid
     longer = "--engine-option max_tokens=N" if block.readout == "letter" else "--max-tokens"
     if (is_cut & is_invalid).any():
         yield "cut_off", f"Some replies ran into the token limit before any answer, and are invalid. Raise {longer}."

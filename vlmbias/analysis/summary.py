@@ -72,7 +72,7 @@ def _figures(block: Block, group: str | None, is_calibrated: bool, *, with_bias:
     conflicts = replace(block, trials=block.trials[is_conflict(block)])
     trials, table = conflicts.trials, stimulus_hits(conflicts)
     hits, sources, undefined = table.to_numpy(), source_codes(block, table.index), dict.fromkeys(block.cues)
-    is_valid, source_interval = trials["pred_label"].isin(block.labels).to_numpy(), None
+    is_valid, source_interval = conflicts.is_valid, None
     if sources is not None and len(block.cues) > 1:
         source_interval = bias_intervals(hits, block.cues, sources) if with_bias else undefined
     return Result(

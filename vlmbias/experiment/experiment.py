@@ -28,7 +28,7 @@ from vlmbias.readouts import choose_readout
 from vlmbias.readouts.letter import Letter
 from vlmbias.readouts.text import Text
 from vlmbias.runs.folder import RunFolder
-from vlmbias.runs.records import ADAPTER_BASE, ConditionRecord, RunRecord, StimuliRecord
+from vlmbias.runs.records import ADAPTER_BASE, ConditionRecord, RunRecord, StimuliRecord, is_commit
 from vlmbias.stimuli import Stimulus, StimulusSet, load_stimuli
 from vlmbias.stimuli.inspection import refuse_unreadable
 from vlmbias.stimuli.presentation import shown_pixels
@@ -244,11 +244,11 @@ def as_begun(folder: RunFolder, model: Any, options: ModelOptions) -> ModelOptio
         kept["dtype"] = held.dtype
     name = split_prefix(model)[1]
     is_same_model = split_prefix(held.model)[1] in (name, str(user_path(name).resolve()))
-    if options.revision is None and is_same_model and re.fullmatch("[0-9a-f]{40}", held.revision or ""):
+    if options.revision is None and is_same_model and is_commit(held.revision):
         kept["revision"] = held.revision
     base = held.preprocessing.get(ADAPTER_BASE)
     is_same_base = base and is_same_model and options.base_model in (None, base["model"])
-    if base and is_same_base and base["model"] != held.model and re.fullmatch("[0-9a-f]{40}", base["revision"]):
+    if base and is_same_base and base["model"] != held.model and is_commit(base["revision"]):
         kept["base_model"] = f"{base['model']}@{base['revision']}"
     return replace(options, **kept)
 

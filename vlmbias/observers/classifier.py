@@ -11,10 +11,10 @@ from vlmbias.errors import InputError
 from vlmbias.observers.checkpoints import Checkpoint
 from vlmbias.observers.classifier_base import HeadedObserver
 from vlmbias.observers.encoder import processing_digest
-from vlmbias.observers.imagenet import CLASSES
 from vlmbias.observers.pretrained import adapter_weights, load_network
 from vlmbias.observers.processors import load_part
 from vlmbias.options import ModelOptions
+from vlmbias.stimuli.imagenet import CLASSES
 
 
 class ClassifierObserver(HeadedObserver):

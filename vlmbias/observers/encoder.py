@@ -17,7 +17,7 @@ from vlmbias.observers.devices import choose_device
 from vlmbias.observers.kernels import tuned_kernels
 from vlmbias.observers.protocols import Observer
 from vlmbias.options import FOR_ANY_MODEL, ModelOptions
-from vlmbias.runs.records import ObserverRecord
+from vlmbias.runs.records import ObserverRecord, is_commit
 
 _HONOURED = {"revision", "dtype", "device", *FOR_ANY_MODEL}
 
@@ -31,7 +31,7 @@ class EncoderObserver(Observer):
 
     def __init__(self, name: str, revision: str | None, options: ModelOptions, network: Any = None) -> None:
         options.refuse((set(vars(options)) - _HONOURED).difference(self.own_options), name)
-        if options.revision and not re.fullmatch("[0-9a-f]{40}", revision or ""):
+        if options.revision and not is_commit(revision):
             raise InputError(f"--revision has no effect on {name}, which does not come from the Hub.")
         self.name, self.revision, self.options, self.network = name, revision, options, network
         self.plain, self.is_pinned = options.plain, network is None

@@ -10,7 +10,8 @@ from typing import Any
 
 from vlmbias.errors import InputError, first_line
 from vlmbias.files import content_key, user_path
-from vlmbias.observers.imagenet import CLASSES, is_imagenet
+from vlmbias.observers.imagenet import is_imagenet
+from vlmbias.stimuli.imagenet import CLASSES
 from vlmbias.text_files import read_text
 
 log = logging.getLogger(__name__)

@@ -3,17 +3,14 @@
 import re
 from collections.abc import Sequence
 
-CLASSES = 1000
+from vlmbias.stimuli.imagenet import CLASSES, ids, lemmas
 
 
 def is_imagenet(names: Sequence[str]) -> bool:
     """Whether these are the names of its classes, in their usual order."""
     if len(names) != CLASSES:
         return False
-    from timm.data import ImageNetInfo
-
-    info = ImageNetInfo("imagenet-1k")
-    usual = [(info.index_to_label_name(index), info.index_to_description(index)) for index in range(CLASSES)]
+    usual = [(code, ", ".join(lemmas()[code])) for code in ids()]
     # Checkpoints word the names differently, so a shared word is enough, unless the name is another class's outright.
     spellings = [{code, text.lower(), text.lower().partition(",")[0]} for code, text in usual]
     others = set[str]().union(*spellings)

@@ -27,6 +27,7 @@ from vlmbias.observers.open_clip_evidence import CONFIG, IMAGE_SETTINGS, QUICK_G
 from vlmbias.observers.protocols import Question
 from vlmbias.observers.weights_file import read_weights
 from vlmbias.options import FOR_WEIGHTS_FILES, ModelOptions
+from vlmbias.runs.records import is_commit
 
 _WEIGHTS = "open_clip_pytorch_model.bin"  # open_clip takes its safetensors twin where there is one
 _USUAL_FILES = (_WEIGHTS, "open_clip_model.safetensors", "open_clip_pytorch_model.safetensors", "model.safetensors")
@@ -191,7 +192,7 @@ def _commit(repository: str, revision: str | None) -> str:
     """A tag's repository need have no config to pin it by, and open_clip caches only the weights."""
     import huggingface_hub as hub
 
-    if revision and re.fullmatch("[0-9a-f]{40}", revision):
+    if revision and is_commit(revision):
         return revision
     try:
         return str(hub.model_info(repository, revision=revision).sha)

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import re
 import sys
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -22,7 +21,7 @@ from vlmbias.observers.pool_worker import Worker
 from vlmbias.observers.protocols import Comparison, Observer, Question, Scores
 from vlmbias.observers.ray_cluster import ray_session, share_out
 from vlmbias.options import Dtype, ModelOptions
-from vlmbias.runs.records import ObserverRecord
+from vlmbias.runs.records import ObserverRecord, is_commit
 
 log = logging.getLogger(__name__)
 
@@ -242,7 +241,7 @@ class PooledObserver(Observer):
         if isinstance(self._model, str) and record.backend != "custom":
             if record.dtype in get_args(Dtype):
                 pinned["dtype"] = record.dtype
-            if re.fullmatch("[0-9a-f]{40}", record.revision or ""):
+            if is_commit(record.revision):
                 pinned["revision"] = record.revision
         try:
             return self._ray.cloudpickle.dumps((self._model, replace(self._options, **pinned)))

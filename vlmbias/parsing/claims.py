@@ -89,13 +89,14 @@ class _Context:
         def since(start: int) -> str:
             return (_OUT_OF_REACH if start < first else "") + outline[max(first, start) : mention.start]
 
+        in_sentence_before = since(clause.sentence[0])
         return cls(
             before=since(clause.start),
             after=outline[mention.end : min(last, clause.end)],
-            in_sentence_before=since(clause.sentence[0]),
+            in_sentence_before=in_sentence_before,
             wider_before=outline[first : mention.start],
             wider_after=outline[mention.end : last],
-            opens_sentence=phrases.NOTHING_BEFORE.match(since(clause.sentence[0])) is not None,
+            opens_sentence=phrases.NOTHING_BEFORE.match(in_sentence_before) is not None,
         )
 
 

@@ -10,7 +10,7 @@ WORD_CHARACTER = rf"[^\W{UNSPACED}]"
 # A capital that stands alone, a small letter that is set off as an option is, or a range such as "A to P".
 _LETTER = re.compile(
     rf"""(?<!{WORD_CHARACTER})(?<!\w['.&/°-])(?<!°)
-    (?: (?P<range>A\ ?(?:[-–]|to|through)\ ?[C-Z]\b) | N/A\b
+    (?: A\ ?(?:[-–]|to|through)\ ?[C-Z]\b | N/A\b
       | [A-Z](?!{WORD_CHARACTER}|['-]\w|\.[A-Za-z]\.|&\w)
       | (?:^|(?<=\()(?<!\w\()|(?<=\[)|(?<=:\ )|(?<=\bis\ )|(?<=[Oo]ption\ ))[a-z](?=[)\]:]|\.(?!\w)|$)
     ) | (?<=\b[A-Z]/)(?<!N/)[A-Z]\b""",

@@ -78,8 +78,10 @@ def _outside_marks(text: str) -> list[Span]:
 
 def _is_a_note(mark: re.Match[str]) -> bool:
     """Whether it is only words in square brackets: not in capitals, not said to begin anything, and never closed."""
+    if not mark[0].startswith("["):
+        return False
     is_closed = "[/" in mark.string[mark.end() : mark.end() + _LONGEST_NOTE]
-    return mark[0].startswith("[") and not (mark[0].isupper() or _OPENING_WORD.search(mark[0]) or is_closed)
+    return not (mark[0].isupper() or _OPENING_WORD.search(mark[0]) or is_closed)
 
 
 def _set_apart(text: str, start: int, end: int) -> list[Span]:

@@ -11,12 +11,12 @@ from scipy.special import log_softmax, logsumexp
 from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.files import content_key
 from vlmbias.observers.heads import NAME_THE_HEAD
-from vlmbias.observers.imagenet import CLASSES
 from vlmbias.observers.protocols import Observer
 from vlmbias.options import ReadoutOptions
 from vlmbias.readouts.base import Answer, Ask, Readout
 from vlmbias.stimuli.cards import Card
 from vlmbias.stimuli.codes import name_codes
+from vlmbias.stimuli.imagenet import CLASSES
 from vlmbias.stimuli.listing import spelling_key
 from vlmbias.stimuli.sets import StimulusSet
 

@@ -1,6 +1,7 @@
 """What run.json and the Parquet parts hold. docs/run-folder.md describes the format."""
 
 import operator
+import re
 import statistics
 from typing import Any, Self
 
@@ -41,6 +42,11 @@ TRIAL_SCHEMA = pa.schema(
         ("judged", pa.bool_()),
     ]
 )
+
+
+def is_commit(revision: str | None) -> bool:
+    """Whether a revision is a commit on the Hub, and not a branch, a tag or the checksum of local files."""
+    return re.fullmatch("[0-9a-f]{40}", revision or "") is not None
 
 
 class ObserverRecord(BaseModel):

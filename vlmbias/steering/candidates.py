@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from vlmbias.errors import InputError
+from vlmbias.parsing.letters import UNSPACED
 from vlmbias.prompts import NEUTRAL, OPENING_MARK, Wording, named_prompts
 from vlmbias.stimuli import StimulusSet
 
 LONGEST = 240  # characters
 PLACEHOLDER = "{label}"
 
-_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+_UNSPACED = re.compile(f"[{UNSPACED}]")
 
 
 def candidate_text(wording: Wording) -> str:

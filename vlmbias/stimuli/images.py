@@ -78,9 +78,10 @@ def read_image(path: str | Path, display: Display = AS_STORED, *, least_side: in
     layers = read_layers(Path(path), display, least_side=least_side)
     if layers.mode == "RGB":
         return layers
-    flat = Image.new("RGB", layers.size, display.background or "white")
+    ground = display.background or "white"
+    flat = Image.new("RGB", layers.size, ground)
     flat.paste(layers, mask=layers)
-    if _vanishes(layers, ground := display.background or "white"):
+    if _vanishes(layers, ground):
         raise UnreadableImage(
             Path(path),
             f"it is {ground} on a transparent ground, so it would be blank on {ground}; give the ground another colour "
