@@ -21,7 +21,7 @@ _MEANT_FOR = {
     "base_model": "It is for a LoRA adapter.",
     "head_labels": "It is for a classifier.",
     **dict.fromkeys(FOR_WEIGHTS_FILES, "It is for a weights file, as in timm:resnet50/my.pth."),
-    **dict.fromkeys(("device_map", "quantize", "tiling"), "It is for a VLM."),
+    **dict.fromkeys(("device_map", "quantize", "quantize_vision", "tiling"), "It is for a VLM."),
 }
 
 
@@ -34,11 +34,13 @@ class ModelOptions:
     dtype: Dtype = "auto"
     """auto takes the fastest that is safe on the device. A resumed run keeps the one it began with."""
     device: str = "auto"
-    """cpu, mps, cuda or cuda:N. auto takes the best there is, and spreads a VLM over several GPUs."""
+    """cpu, mps, cuda or cuda:N. auto takes the best there is, and spreads a VLM that is too large for one GPU."""
     device_map: str | None = None
     """An accelerate device map for a large VLM: auto, balanced, balanced_low_0 or sequential."""
     quantize: str | None = None
     """4bit or 8bit, with bitsandbytes. With vllm:, also any of its own methods, such as fp8."""
+    quantize_vision: bool = False
+    """Quantize the vision tower and the connector too. By default only the language model is quantized."""
     base_model: str | None = None
     """The base of a LoRA adapter, as a folder, a Hub id or ID@REVISION. By default the adapter's config names it."""
     preprocess: list[str] = field(default_factory=list)
@@ -48,7 +50,7 @@ class ModelOptions:
     head_labels: list[str] = field(default_factory=list)
     """The names of a classifier's outputs in their order: with commas between, or in a text or JSON file."""
     batch_size: int | None = None
-    """Images at a time. By default it suits the device, and it is halved when memory runs out."""
+    """The most images at a time. Fewer are taken where free memory is short, and half as many if it runs out."""
     tiling: bool = False
     """Let the processor enlarge an image that fits one tile and cut it into many, as some do by default."""
     plain: bool = False
@@ -81,6 +83,8 @@ class ModelOptions:
         at_most(MAX_AT_ONCE, concurrency=self.concurrency, workers=self.workers)
         if self.dtype not in get_args(Dtype):
             raise unknown("dtype", self.dtype, get_args(Dtype))
+        if self.quantize_vision and not self.quantize:
+            raise InputError("--quantize-vision needs --quantize.")
 
     def refuse(self, names: Iterable[str], model: str) -> None:
         """Refuse the first of these options that is set, since the model would ignore it."""

@@ -16,6 +16,8 @@ FORMAT_VERSION = 3
 
 ADAPTER_BASE = "adapter_base"
 """The entry of an observer's `preprocessing` that holds the `model` and `revision` under its adapter."""
+QUANTIZED = "quantized"
+"""The entry that says what --quantize was applied to: "language model" or "all"."""
 
 # Version 0.1.0 gave OpenAI's preprocessing to every weights file of open_clip, and did not record it.
 _UNRECORDED = {
@@ -70,7 +72,9 @@ class ObserverRecord(BaseModel):
 
     @model_validator(mode="after")
     def _with_what_went_unrecorded(self) -> Self:
-        """So that such a run resumes if that preprocessing was right, and is refused if it was not."""
+        """So that a run of version 0.1.0 resumes under the settings that it had, and is refused under others."""
+        if self.backend == "transformers" and self.quantization in ("4bit", "8bit"):
+            self.preprocessing.setdefault(QUANTIZED, "all")
         is_file = self.backend == "open_clip" and (self.revision or "").startswith("sha256:")
         if is_file and self.preprocessing.keys() == {"quick_gelu"}:
             self.preprocessing.update(_UNRECORDED)
