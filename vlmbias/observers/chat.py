@@ -19,9 +19,14 @@ _TILING_SWITCHES = {"do_image_splitting": "max_image_size", "crop_to_patches": "
 class ChatFormat:
     """One turn with the image first, then the start of the model's reply."""
 
-    def __init__(self, processor: Any, *, tiling: bool = False, is_encoder_decoder: bool = False) -> None:
+    def __init__(
+        self, processor: Any, *, tiling: bool = False, is_encoder_decoder: bool = False, end_tokens: Sequence[int] = ()
+    ) -> None:
         self.processor = processor
         self.tokenizer = processor.tokenizer
+        ends = {*end_tokens, self.tokenizer.eos_token_id} - {None}
+        self.end_tokens: list[int] = sorted(token for token in ends if 0 <= token < len(self.tokenizer))
+        """The tokens that end a reply: the checkpoint's, and the tokenizer's own."""
         self.has_template = bool(getattr(processor, "chat_template", None))
         self._is_encoder_decoder = is_encoder_decoder
         self._tile = None if tiling else _find_tile(processor)
@@ -93,7 +98,7 @@ class ChatFormat:
             starts = {path[:length] for path in paths for length in range(1, len(path))}
             taken = starts | set(paths)
             self._paths[question] = [
-                [longer for end in self._end_tokens if (longer := (*path, end)) not in taken]
+                [longer for end in self._label_ends if (longer := (*path, end)) not in taken]
                 if path in starts
                 else [path]
                 for path in paths
@@ -149,10 +154,10 @@ class ChatFormat:
         return self.tokenizer.get_vocab()
 
     @cached_property
-    def _end_tokens(self) -> list[int]:
+    def _label_ends(self) -> list[int]:
         marks = (self._tokens_after("a", mark) for mark in _LABEL_ENDS)
-        ends = {ids[0] for ids in marks if len(ids) == 1} | {self.tokenizer.eos_token_id}
-        return sorted(ends - {None, self.tokenizer.unk_token_id})
+        ends = {ids[0] for ids in marks if len(ids) == 1} | set(self.end_tokens)
+        return sorted(ends - {self.tokenizer.unk_token_id})
 
     @cached_property
     def _reserved(self) -> tuple[str, ...]:

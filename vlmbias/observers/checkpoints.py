@@ -69,6 +69,14 @@ class Checkpoint:
         path = Path(self.name, file) if self.is_local else _from_hub(self.name, self.revision, file)
         return read_config(path) if path else {}
 
+    def end_tokens(self) -> tuple[int, ...]:
+        """The tokens at which it stops writing. A chat model often has more of them than its tokenizer names."""
+        if stated := _end_tokens_in(self.read("generation_config.json")):
+            return stated
+        if self.base:
+            return self.base.end_tokens()
+        return _end_tokens_in(self.config, self.config.get("text_config") or {})
+
     def fetch(self) -> Path:
         """Download its files without loading them, leaving out the copies of the weights in other formats."""
         from huggingface_hub import snapshot_download
@@ -114,6 +122,12 @@ def read_config(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged: {first_line(error)}") from error
+
+
+def _end_tokens_in(*configs: dict[str, Any]) -> tuple[int, ...]:
+    stated = [config.get("eos_token_id") for config in configs]
+    tokens = [token for each in stated for token in (each if isinstance(each, list) else [each])]
+    return tuple(dict.fromkeys(token for token in tokens if isinstance(token, int)))
 
 
 def weights_files(folder: Path) -> list[Path]:
