@@ -1,7 +1,9 @@
 """`vlmbias run`."""
 
+import gc
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,7 +31,8 @@ def run(
     json
         Print one JSON object.
     """
-    from vlmbias.study import run_study
+    with _uncollected():
+        from vlmbias.study import run_study
 
     result = run_study(study, task=task, dry_run=dry_run, prefetch=prefetch)
     if json:
@@ -46,6 +49,17 @@ def run(
         for error in outcome.errors:
             say(f"error: {outcome.name}: {error}", style="red", stderr=True)
     return 1 if result.failed else 0
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Modules live until the end. Searching them for garbage, as they load and at exit, would slow a dry run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _print_results(models: Sequence["Outcome"]) -> None:

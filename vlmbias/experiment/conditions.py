@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from vlmbias.errors import InputError, at_least, at_most
 from vlmbias.files import content_key
+from vlmbias.observers.outline import Outline
 from vlmbias.prompts import Prompt
 from vlmbias.readouts import Ask, Readout
 from vlmbias.runs.records import ConditionRecord
@@ -51,6 +52,7 @@ class Condition:
             content["image_size"] = size
         counts = [f"{name}={n}" for name, n in (("orders", self.orders or 1), ("repeats", self.repeats)) if n > 1]
         heat = f"temperature={readout.options.temperature:g}" if readout.samples else None
+        knows_text = not isinstance(readout.observer, Outline)
         return ConditionRecord.model_validate(
             {
                 "name": "+".join(
@@ -60,7 +62,7 @@ class Condition:
                 "prompt": self.prompt.name,
                 "orders": orders,
                 "repeats": self.repeats,
-                "rendered": [readout.render(Ask(wording, order)) for order in orders],
+                "rendered": [readout.render(Ask(wording, order)) for order in orders if knows_text],
                 **content,
             }
         )

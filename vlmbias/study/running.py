@@ -1,6 +1,7 @@
 """`run`: each model of a study in turn, and then the report."""
 
 import contextlib
+import functools
 import logging
 import signal
 import subprocess
@@ -16,8 +17,9 @@ from pydantic import BaseModel
 from vlmbias.errors import InputError
 from vlmbias.files import user_path
 from vlmbias.runs.folder import RunFolder
+from vlmbias.study.counting import load_undecoded, runs_others_code
 from vlmbias.study.design import read_study
-from vlmbias.study.worker import Mode, Order, Outcome, Progress
+from vlmbias.study.worker import Mode, Order, Outcome, Progress, count
 from vlmbias.trials import Block
 
 log = logging.getLogger(__name__)
@@ -52,11 +54,15 @@ def run_study(
     entries = design.share(task)
     if not entries:
         log.info("Task %s has nothing to do, since there are more tasks than pairs of a model and a set.", task)
-    models = []
+    models, load_once = [], functools.cache(load_undecoded)
     for place, entry in enumerate(entries, 1):
         log.info("Model %d of %d: %s", place, len(entries), entry.name)
         order = Order(entry=entry, out=(design.folder / user_path(design.out)).resolve(), mode=mode)
-        models.append(_in_own_process(order, design.folder))
+        if dry_run and not runs_others_code(entry):
+            with contextlib.chdir(design.folder):
+                models.append(count(order, load_once))
+        else:
+            models.append(_in_own_process(order, design.folder))
     result = StudyResult(models=list(models))
     if task is None and any(model.results for model in models):
         from vlmbias.report import write_report

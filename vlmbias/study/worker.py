@@ -7,8 +7,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -26,11 +26,12 @@ from vlmbias.observers.protocols import Observer
 from vlmbias.options import ModelOptions, ReadoutOptions, split_options
 from vlmbias.readouts import READOUTS, choose_readout
 from vlmbias.runs.folder import RunFolder
-from vlmbias.scoring import Results
 from vlmbias.stimuli import Perturbation, StimulusSet, load_stimuli, parse_perturbations
+from vlmbias.study.counting import Count, stand_in
 from vlmbias.study.design import Entry
 
 Mode = Literal["run", "count", "prefetch"]
+Loader = Callable[[str, tuple[str, ...] | None], StimulusSet]
 
 _FAILURES = (VlmbiasError, OSError)
 
@@ -73,33 +74,45 @@ class _Set:
     begun_with: ModelOptions | None
 
 
-def carry_out(order: Order, progress: Progress) -> Iterator[None]:
+def carry_out(order: Order, progress: Progress, load: Loader = load_stimuli) -> Iterator[None]:
     """Yields after each step, so that a crash takes no earlier result with it."""
     entry = order.entry
-    sets = _sets(order, progress)
+    sets = _sets(order, progress, load)
     yield
     # A new folder follows the others, but jobs on different machines may have begun theirs with different dtypes.
     usual = next((each.begun_with for each in sets if each.begun_with), split_options(entry.options)[0])
     used: set[str] = set()
     for options, group in itertools.groupby(sets, lambda each: each.begun_with or usual):
-        with closing(open_observer(entry.model, options)) as observer:
+        with ExitStack() as opened:
+            model = None
             for each in group:
-                for readout in _readouts(entry, observer, each.stimuli, progress):
-                    try:
-                        _step(_experiment(entry, observer, each, readout), order, progress)
-                    except _FAILURES as error:
-                        progress.errors.append(f"{each.stimuli.name}, {readout}: {error}")
+                observer: Observer | None = None
+                if order.mode == "count":
+                    observer = stand_in(entry.model, options, each.folder, each.stimuli)
+                if observer is None:
+                    observer = model = model or opened.enter_context(closing(open_observer(entry.model, options)))
+                for readout in _serve(order, observer, each, progress):
                     used.add(readout)
                     yield
     if used:
         progress.skip(_unused_keys(entry, used))
 
 
-def _sets(order: Order, progress: Progress) -> list[_Set]:
+def _serve(order: Order, observer: Observer, shown: _Set, progress: Progress) -> Iterator[str]:
+    """Yields the name of each readout once it is done, or has failed."""
+    for readout in _readouts(order.entry, observer, shown.stimuli, progress):
+        try:
+            _step(_experiment(order, observer, shown, readout), order, progress)
+        except _FAILURES as error:
+            progress.errors.append(f"{shown.stimuli.name}, {readout}: {error}")
+        yield readout
+
+
+def _sets(order: Order, progress: Progress, load: Loader) -> list[_Set]:
     entry, sets = order.entry, dict[Path, _Set]()
     for spec in entry.stimuli:
         try:
-            stimuli = load_stimuli(spec, entry.cues)
+            stimuli = load(spec, tuple(entry.cues) if entry.cues else None)
             folder = RunFolder(order.out / entry.name / default_folder(entry.model, stimuli.name).name)
             if twin := sets.get(folder.path):
                 raise InputError(f"{spec} has the same name as {twin.spec}. Rename one, or name it in a card.")
@@ -117,12 +130,12 @@ def _readouts(entry: Entry, observer: Observer, stimuli: StimulusSet, progress: 
     return served or [choose_readout(None, observer, stimuli, ReadoutOptions()).name]
 
 
-def _experiment(entry: Entry, observer: Observer, shown: _Set, readout: str) -> Experiment:
-    keys = "batch_size", "assume_unchanged", *READOUTS[readout].takes
+def _experiment(order: Order, observer: Observer, shown: _Set, readout: str) -> Experiment:
+    entry, keys = order.entry, ("batch_size", "assume_unchanged", *READOUTS[readout].takes)
     taken = {key: value for key, value in entry.options.items() if key in keys}
-    return Experiment(
-        observer, shown.spec, readout=readout, cues=entry.cues, out=shown.folder.path, seed=entry.seed, **taken
-    )
+    # A real run is given the set's name or path, which its folder records.
+    kind, stimuli = (Count, shown.stimuli) if order.mode == "count" else (Experiment, shown.spec)
+    return kind(observer, stimuli, readout=readout, cues=entry.cues, out=shown.folder.path, seed=entry.seed, **taken)
 
 
 def _unused_keys(entry: Entry, readouts: set[str]) -> list[str]:
@@ -154,6 +167,8 @@ def _step(experiment: Experiment, order: Order, progress: Progress) -> None:
             experiment.observer.fetch()
             readout.load()
         elif order.mode == "run":
+            from vlmbias.scoring import Results  # a dry run does without it
+
             results = Results.of(experiment.run(conditions, stimuli))
             progress.results += results
             progress.ids[results[0].source] = [stimulus.id for stimulus in stimuli]
@@ -161,6 +176,16 @@ def _step(experiment: Experiment, order: Order, progress: Progress) -> None:
                 raise VlmbiasError(f"{missing} requests failed. The same command asks them again.")
     finally:
         progress.pending += pending - experiment.computed
+
+
+def count(order: Order, load: Loader) -> Progress:
+    """A dry run of one model, in this process."""
+    progress = Progress(name=order.entry.name)
+    try:
+        list(carry_out(order, progress, load))
+    except _FAILURES as error:
+        progress.errors.append(str(error))
+    return progress
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
