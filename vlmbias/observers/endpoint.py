@@ -20,7 +20,7 @@ from vlmbias.files import cache_dir, content_key, write_whole
 from vlmbias.observers.endpoint_address import Address
 from vlmbias.observers.endpoint_client import EndpointClient, Reply, RequestFailed, RequestRejected
 from vlmbias.observers.endpoint_letters import letters_at, read_letters
-from vlmbias.observers.engine_options import parse_engine_options
+from vlmbias.observers.engine_options import NEUTRAL_SAMPLING, parse_engine_options
 from vlmbias.observers.protocols import Observer, Question, Scores, generated
 from vlmbias.options import ModelOptions
 from vlmbias.runs.records import ObserverRecord, ServedModel
@@ -31,6 +31,7 @@ _SERVER_SETS = ("revision", "dtype", "quantize", "tiling")
 _TOP_LOGPROBS = (20, 5)  # the caps of OpenAI and of Qwen
 _CONTROL_TOKEN = re.compile(r"<image>|<start_of_image>|<\|\w+\|>")
 _BLOCKED = "BLOCKED"
+_PROBE_TOKENS = (16, 4096)  # the second is for a model that must reason before it shows anything
 
 
 class Offer(BaseModel):
@@ -38,6 +39,7 @@ class Offer(BaseModel):
 
     model: str | None = None
     from_vllm: bool = False
+    neutral_sampling: dict[str, Any] = {}
     top_logprobs: int = 0
     letter_tokens: dict[int, str] = {}
     """Each token that spells a letter, if the server returns the log-probability of any token asked for."""
@@ -70,13 +72,18 @@ class EndpointObserver(Observer):
             raise InputError("--engine-option top_logprobs must be a whole number, 2 or more.")
         self._caps = () if not wants_logprobs else (cap,) if cap else _TOP_LOGPROBS
         self.name = f"openai:{name}"
-        self.client = EndpointClient(name, options.base_url, concurrency=options.concurrency, fields=fields)
+        no_thinking = {"chat_template_kwargs": {"enable_thinking": False}}
+        self.client = EndpointClient(
+            name, options.base_url, concurrency=options.concurrency, fields=fields, for_vllm=no_thinking
+        )
         self._unreachable: VlmbiasError | None = None
 
     @property
     def record(self) -> ObserverRecord:
         """It holds what decides the default readout, so a folder refuses a resume that would switch to another."""
         fields = json.loads(self.client.address.redact(json.dumps(self.client.fields)))
+        if self.client.wants_neutral_sampling and self._offer.neutral_sampling:
+            fields[NEUTRAL_SAMPLING] = self._offer.neutral_sampling
         return ObserverRecord(
             model=self.name,
             backend="openai",
@@ -106,6 +113,11 @@ class EndpointObserver(Observer):
     def load(self) -> None:
         if self._offer and self._unreachable:
             raise self._unreachable
+        if self._offer.from_vllm and not self.client.wants_neutral_sampling:
+            self.client.warn_once(
+                "This run leaves the server its own sampling defaults, which may hold a repetition penalty, top-k or "
+                "top-p. A run in a new folder sends neutral values, unless it is told not to."
+            )
 
     def close(self) -> None:
         self.client.close()
@@ -116,7 +128,7 @@ class EndpointObserver(Observer):
 
     def score_letters(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
         def score(image: Image, url: str, question: Question) -> Scores:
-            reply = self._ask(url, question, self._offer, **_logprob_fields(self._offer, question.choices))
+            reply = self._ask(url, question, **_logprob_fields(self._offer, question.choices))
             return Scores(read_letters(reply, question.choices), _text(reply))
 
         return self._each(score, images, questions)
@@ -124,7 +136,7 @@ class EndpointObserver(Observer):
     def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
         def generate(image: Image, url: str, question: Question) -> str:
             seed = question.seed_for(image) if question.temperature else None
-            return _text(self._ask(url, question, self._offer, seed=seed))
+            return _text(self._ask(url, question, seed=seed))
 
         return self._each(generate, images, questions)
 
@@ -138,13 +150,12 @@ class EndpointObserver(Observer):
         answers = self.client.map(lambda request: answer(*request), requests)
         return [answers[index :: len(images)] for index in range(len(images))]
 
-    def _ask(self, url: str, question: Question, offer: Offer, **fields: Any) -> Reply:
+    def _ask(self, url: str, question: Question, **fields: Any) -> Reply:
         content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": question.text}]
         return self.client.ask(
             [{"role": "user", "content": content}],
             max_tokens=question.max_tokens,
             temperature=question.temperature,
-            chat_template_kwargs={"enable_thinking": False} if offer.from_vllm else None,
             **fields,
         )
 
@@ -154,7 +165,7 @@ class EndpointObserver(Observer):
         client = self.client
         memo = cache_dir() / "endpoints" / content_key(client.address.url, self.name, client.fields, self._caps)
         try:
-            offer = self._find_offer()
+            offer = self._find_offer().model_copy(update={"neutral_sampling": client.neutral_sampling})
         except VlmbiasError as error:
             with contextlib.suppress(OSError, ValueError):
                 offer, self._unreachable = Offer.model_validate_json(memo.read_bytes()), error
@@ -199,8 +210,12 @@ class EndpointObserver(Observer):
 
     def _probe(self, offer: Offer) -> Reply:
         blank = _data_url(PIL.Image.new("RGB", (64, 64), "grey"))
-        question = Question("Reply with the letter A.", max_tokens=16)
-        return self._ask(blank, question, offer, **_logprob_fields(offer, ascii_uppercase))
+        for limit in _PROBE_TOKENS:
+            question = Question("Reply with the letter A.", max_tokens=limit)
+            reply = self._ask(blank, question, **_logprob_fields(offer, ascii_uppercase))
+            if not (reply.cut_off and reply.is_error):
+                break
+        return reply
 
 
 def _text(reply: Reply) -> str:

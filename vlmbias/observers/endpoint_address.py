@@ -9,7 +9,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from vlmbias.credentials import credentials_in, redact
 from vlmbias.errors import InputError
 
-_OPENAI = "https://api.openai.com/v1"
+OPENAI = "https://api.openai.com/v1"
 _OPENAI_KEY = "OPENAI_API_KEY"
 _ALLOW_HTTP = "VLMBIAS_ALLOW_HTTP"
 _USUAL_PORTS = {"http": 80, "https": 443}
@@ -21,7 +21,7 @@ class Address:
     """A base URL taken apart. `url` is safe to show, and `redact` makes any other text so."""
 
     def __init__(self, base_url: str | None) -> None:
-        parts = _split(base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI)
+        parts = _split(base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI)
         if parts is None:
             raise InputError("The endpoint's address must be a URL such as http://localhost:8000/v1.")
         self._parts = parts
@@ -67,7 +67,7 @@ class Address:
 
     def check_key(self, *, in_request: bool = False) -> None:
         """`in_request` says that the requests' own fields hold a credential."""
-        if not self.key and self.url == _OPENAI:
+        if not self.key and self.url == OPENAI:
             raise InputError("Set OPENAI_API_KEY, or give the address of another endpoint with --base-url.")
         if not (self.key.isascii() and self.key.isprintable()):
             raise InputError(f"{self.key_variable} holds a line break or another character that no key has.")

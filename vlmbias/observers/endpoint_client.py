@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 from vlmbias.credentials import credentials_in, redact
 from vlmbias.errors import InputError, VlmbiasError, first_line
 from vlmbias.observers.endpoint_address import Address
+from vlmbias.observers.engine_options import NEUTRAL_SAMPLING
 from vlmbias.runs.records import ServedModel
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,20 @@ _RETRIES_AT_FIRST = 2
 _FEWEST_FAILURES_TO_STOP = 4
 # OpenAI, Azure and Qwen turn an image down with HTTP 400 and one of these codes.
 _REFUSAL_CODES = ("content_policy_violation", "content_filter", "data_inspection_failed", "DataInspectionFailed")
+# OpenAI and Azure can send this as an error when reasoning has used up the tokens. Gateways wrap it in their own.
+_OUT_OF_TOKENS = "max_tokens or model output limit was reached"
+# The protocol's finish reason, Mistral's, and those of Gemini and Anthropic that a gateway may pass on.
+_CUT_OFF = {"length", "model_length", "max_tokens", "model_context_window_exceeded"}
+# A vLLM server takes any of these that a request leaves out from the checkpoint's generation_config.json.
+_NEUTRAL = {
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+    "top_p": 1.0,
+    "top_k": -1,  # older servers reject 0
+    "min_p": 0.0,
+    "skip_special_tokens": True,
+}
 # The official client adds others from the environment, such as the organisation, which are meant for OpenAI.
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-type", "content-length", "user-agent"}
 
@@ -37,6 +52,10 @@ class RequestFailed(VlmbiasError):
 
 class RequestRejected(InputError):
     """The endpoint will not take this request, though it may take others."""
+
+
+class _OutOfTokens(RequestRejected):
+    """The model took the request, and reached its limit before it had written anything."""
 
 
 class Token(BaseModel):
@@ -55,13 +74,19 @@ class Reply(BaseModel):
     model: str | None = None
     """What the endpoint calls the model, which may be a dated version of the name asked for."""
     from_vllm: bool = False
+    is_error: bool = False
+    """It stands for an error that says how the request ended, and so it shows nothing of the model."""
 
 
 class EndpointClient:
     """One model at one endpoint. Creating it sends nothing.
 
-    `fields` go into every request, over the caller's own, and None drops a field. Two of them set the client instead:
-    `timeout`, in seconds, and `max_retries`. The official client does the retrying, and honours Retry-After.
+    `fields` go into every request, over the caller's own, and None drops a field. Three of them set the client instead:
+    `timeout`, in seconds, `max_retries` and `neutral_sampling`. The official client does the retrying, and honours
+    Retry-After.
+
+    A server that turns out to be vLLM is also sent neutral sampling settings and `for_vllm`, as far as it takes them.
+    Others get neither, since many reject a field that they don't know.
 
     With `one_model`, an answer is given only if it is of the model that answered first.
     """
@@ -73,6 +98,7 @@ class EndpointClient:
         *,
         concurrency: int = 8,
         fields: Mapping[str, Any] | None = None,
+        for_vllm: Mapping[str, Any] | None = None,
         one_model: bool = True,
     ) -> None:
         self.model = model
@@ -81,12 +107,21 @@ class EndpointClient:
         self.fields = dict(fields or {})
         self._timeout = self.fields.pop("timeout", _TIMEOUT)
         self._retries = self.fields.pop("max_retries", _RETRIES)
+        self.wants_neutral_sampling = self.fields.pop(NEUTRAL_SAMPLING, True)
+        if type(self.wants_neutral_sampling) is not bool:
+            raise InputError(f"--engine-option {NEUTRAL_SAMPLING} must be true or false.")
         if type(self._timeout) not in (int, float) or not self._timeout > 0:
             raise InputError("--engine-option timeout must be a number of seconds above 0.")
         if type(self._retries) is not int or self._retries < 0:
             raise InputError("--engine-option max_retries must be a whole number, 0 or more.")
         self._limit_field = "max_completion_tokens" if "max_completion_tokens" in self.fields else "max_tokens"
         self._secrets = list(credentials_in(self.fields))
+        self._for_vllm = {
+            name: value for name, value in {**_NEUTRAL, **(for_vllm or {})}.items() if name not in self.fields
+        }
+        self._taken: dict[str, Any] | None = None
+        """Those of them that the server takes, once it is known to be vLLM."""
+        self._trying = threading.Lock()
         self._one_model = one_model
         self._first: Reply | None = None
         self._has_answered = False
@@ -98,27 +133,26 @@ class EndpointClient:
 
     def ask(self, messages: Sequence[Mapping[str, Any]], **fields: Any) -> Reply:
         """One reply. Raises InputError for a wrong key, model or request, and RequestFailed if no answer came."""
-        limit_field = self._limit_field
-        named = {limit_field if name == "max_tokens" else name: value for name, value in fields.items()}
-        body = {name: value for name, value in (named | self.fields).items() if value is not None}
-        try:
-            reply = self._read(self.post("/chat/completions", {**body, "model": self.model, "messages": messages}))
-        except RequestRejected as error:
-            if any(code in str(error) for code in _REFUSAL_CODES):
-                return Reply(refused=True)
-            # OpenAI's newer models know the limit only by its new name, and many servers only by the old.
-            if limit_field == "max_tokens" and "max_completion_tokens" in str(error):
-                self._limit_field = "max_completion_tokens"
-                return self.ask(messages, **fields)
-            raise
-        self._has_answered = True
+        taken = self._taken
+        added = {
+            name: value for name, value in (taken or {}).items() if self.wants_neutral_sampling or name not in _NEUTRAL
+        }
+        reply = self._complete(messages, added | fields)
+        if reply.from_vllm and taken is None:
+            self._try_vllm_fields(messages, fields)
+            return self.ask(messages, **fields)
         with self._lock:
-            # What a filter sends in the model's place may name no model.
-            if self._first is None and (reply.model or not reply.refused):
+            # What a filter or an error sends in the model's place may name no model.
+            if self._first is None and (reply.model or not (reply.refused or reply.is_error)):
                 self._first = reply
         if self._one_model and self._first and reply.model not in (None, self._first.model):
             raise self._changed(self._first.model, reply.model)
         return reply
+
+    @property
+    def neutral_sampling(self) -> dict[str, Any]:
+        """The neutral settings that the server was seen to take."""
+        return {name: value for name, value in (self._taken or {}).items() if name in _NEUTRAL}
 
     def served(self, logp: Sequence[float] = ()) -> dict[str, ServedModel]:
         """What has answered, under the name by which a run folder keeps it. Empty if nothing has."""
@@ -151,6 +185,47 @@ class EndpointClient:
         """The JSON that a path under the base URL, or a full URL, answers with."""
         retries = self._retries if self._has_answered else min(self._retries, _RETRIES_AT_FIRST)
         return self._send(self._client.post, path, body=body, options={"max_retries": retries})
+
+    def _complete(self, messages: Sequence[Mapping[str, Any]], fields: Mapping[str, Any]) -> Reply:
+        limit_field, merged = self._limit_field, {**fields, **self.fields}
+        merged.setdefault(limit_field, merged.pop("max_tokens", None))
+        body = {name: value for name, value in merged.items() if value is not None}
+        try:
+            reply = self._read(self.post("/chat/completions", {**body, "model": self.model, "messages": messages}))
+        except _OutOfTokens:
+            reply = Reply(cut_off=True, is_error=True)
+        except RequestRejected as error:
+            if any(code in str(error) for code in _REFUSAL_CODES):
+                return Reply(refused=True, is_error=True)
+            # OpenAI's newer models know the limit only by its new name, and many servers only by the old.
+            if limit_field == "max_tokens" and "max_completion_tokens" in str(error):
+                self._limit_field = "max_completion_tokens"
+                return self._complete(messages, fields)
+            raise
+        self._has_answered = True
+        return reply
+
+    def _try_vllm_fields(self, messages: Sequence[Mapping[str, Any]], fields: Mapping[str, Any]) -> None:
+        """Add them to a request that has just been answered, so that a rejection can only be theirs.
+
+        Mistral's tokenizer takes no options for the chat template, and a gateway may let only some fields through.
+        """
+
+        def takes(added: Mapping[str, Any]) -> bool:
+            try:
+                self._complete(messages, {**added, **fields})
+            except RequestRejected:
+                return False
+            return True
+
+        with self._trying:
+            if self._taken is None:
+                wanted = self._for_vllm
+                self._taken = wanted if takes(wanted) else {k: v for k, v in wanted.items() if takes({k: v})}
+        if refused := [name for name in self._for_vllm if name in _NEUTRAL and name not in self._taken]:
+            self.warn_once(
+                f"{self.address.url} rejects {', '.join(refused)}, so the server's own defaults apply there."
+            )
 
     def _send(self, method: Callable[..., Any], path: str, **arguments: Any) -> Any:
         failure: VlmbiasError
@@ -262,6 +337,8 @@ class EndpointClient:
             # Its body is left out, since providers quote part of the key there.
             fault = "refuses the key" if self.address.has_credentials else "needs a key"
             return InputError(f"{url} {fault}. {self.address.key_advice}")
+        if _OUT_OF_TOKENS in str(body):
+            return _OutOfTokens(f"{self.place} ran out of tokens.")
         body = body[0] if isinstance(body, list) and body else body  # Gemini wraps it in a list
         body = body.get("error", body) if isinstance(body, dict) else body
         message, code = (body.get("message", body), body.get("code")) if isinstance(body, dict) else (body, None)
@@ -281,20 +358,24 @@ class EndpointClient:
         return RequestFailed(f"{url} failed {said}")
 
     def _read(self, answer: Any) -> Reply:
+        # A gateway that has sent its status already puts the provider's error in the body.
+        if isinstance(answer, dict) and _OUT_OF_TOKENS in str(answer.get("error")):
+            return Reply(cut_off=True, is_error=True)
         try:
             choice = answer["choices"][0]
-            message, finish = choice.get("message") or {}, str(choice.get("finish_reason") or "")
+            message, finish = choice.get("message") or {}, str(choice.get("finish_reason") or "").lower()
             text = message.get("content") or message.get("refusal") or ""
             if isinstance(text, list):
                 text = "".join(part["text"] for part in text if part["type"] == "text")
             refused = bool(message.get("refusal")) or finish.startswith("content_filter")
+            cut_off = finish in _CUT_OFF
             # An empty reply is the model's own only if the server says that the model had finished.
-            if finish not in ("error", "abort") and (text or refused or finish in ("stop", "length")):
+            if finish not in ("error", "abort") and (text or refused or cut_off or finish == "stop"):
                 return Reply(
                     text=self._redact(text).encode(errors="replace").decode(),
                     tokens=(choice.get("logprobs") or {}).get("content") or None,
                     refused=refused,
-                    cut_off=finish == "length",
+                    cut_off=cut_off,
                     model=self._quote(answer.get("model")) or None,
                     from_vllm="prompt_logprobs" in answer,
                 )

@@ -6,6 +6,13 @@ from typing import Any
 
 from vlmbias.errors import InputError
 
+NEUTRAL_SAMPLING = "neutral_sampling"
+"""For an endpoint. False leaves a vLLM server its own sampling defaults. The record holds the values that are sent."""
+TEXT_HEAD_DTYPE = "text_head_dtype"
+"""For vLLM: the `head_dtype` in the language model's own config. None leaves it unset, and out of the record."""
+QUANTIZATION_CONFIG = "quantization_config"
+"""vLLM's own argument. Any value, None too, takes the place of the one that spares the vision tower."""
+
 
 def parse_engine_options(pairs: Iterable[str], reserved: Collection[str] = ()) -> dict[str, Any]:
     """A value is JSON if it reads as JSON, and otherwise text. Messages leave values out, since one may be secret."""

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from vlmbias.errors import InputError
 from vlmbias.files import content_key, shipped, write_whole
 from vlmbias.observers.chat_model import ChatModel
+from vlmbias.observers.protocols import CutOff
 from vlmbias.prompts import Wording
 from vlmbias.steering.candidates import LONGEST, Form, candidate_text
 from vlmbias.steering.racing import Race
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 ROUND = 8  # candidates
 _PATIENCE = 6  # replies in a row with nothing new, after which the round is run as it is
 _REPLY_TOKENS = 320
+_HOSTED_REPLY_TOKENS = 2048  # its reasoning counts too
 _TEMPERATURE = 0.9
 _LEADERS = 3
 _OPENING_TURNS = 2  # the task and the neutral prompt, which are never left out
@@ -110,10 +112,12 @@ class LlmProposer:
         if len(self._saved) > turn and self._saved[:turn] == self._messages:
             self._messages.append(self._saved[turn])
             return self._saved[turn]["content"]
-        allowance = min(_REPLY_TOKENS, self._llm.context_tokens // 4)
+        allowance = min(_HOSTED_REPLY_TOKENS if self._llm.address else _REPLY_TOKENS, self._llm.context_tokens // 4)
         seed = int(content_key(self._settings.seed, turn)[:7], 16)
         shown = self._within(self._llm.context_tokens - allowance)
         (reply,) = self._llm.reply([shown], max_tokens=allowance, temperature=_TEMPERATURE, seed=seed)
+        if isinstance(reply, CutOff) and not proposed_texts(reply):
+            log.warning("%s used up its %d tokens before it proposed a prompt.", self._llm.name, allowance)
         self._messages.append({"role": "assistant", "content": reply})
         write_whole(self._file, json.dumps(self._messages, indent=1) + "\n")
         return reply
