@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -12,6 +13,17 @@ import pytest
 from PIL import Image, ImageDraw
 
 PRIVATE = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+# vLLM treats these as it does a checkpoint's generation_config.json. Each alone would change a reply.
+SAMPLING_DEFAULTS = json.dumps(
+    {
+        "repetition_penalty": 2.0,
+        "presence_penalty": 2.0,
+        "frequency_penalty": 2.0,
+        "top_k": 1,
+        "top_p": 0.01,
+        "min_p": 1.0,
+    }
+)
 
 
 @pytest.fixture(scope="session")
@@ -55,7 +67,7 @@ def server_process(tmp_path_factory):
         *(shutil.which("vllm", path=Path(sys.executable).parent), "serve", MODEL),
         *("--host", "127.0.0.1", "--port", str(port), "--api-key", "key-of-the-test", "--dtype", "float32"),
         *("--mm-processor-kwargs", '{"do_image_splitting": false}', "--max-model-len", "512", "--enforce-eager"),
-        *("--skip-mm-profiling", "--gpu-memory-utilization", "0.3"),
+        *("--skip-mm-profiling", "--gpu-memory-utilization", "0.3", "--override-generation-config", SAMPLING_DEFAULTS),
     ]
     with log.open("w") as file:
         process = subprocess.Popen(
@@ -91,6 +103,7 @@ def observer():
     from vlmbias.options import ModelOptions
 
     settings = ["enforce_eager=true", "skip_mm_profiling=true", "gpu_memory_utilization=0.3", "max_model_len=512"]
+    settings.append(f"override_generation_config={SAMPLING_DEFAULTS}")
     engine = open_observer(f"vllm:{MODEL}", ModelOptions(dtype="float32", engine_option=settings))
     engine.load()
     yield engine

@@ -42,6 +42,6 @@ class Reference:
         return output.logits[0].log_softmax(-1).numpy()
 
     def _inputs(self, image, text, reply):
-        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}
+        turn = {"role": "user", "content": [{"type": "image"}] * bool(image) + [{"type": "text", "text": text}]}
         prompt = self.processor.apply_chat_template([turn], add_generation_prompt=True) + reply
-        return self.processor(text=prompt, images=[image], do_image_splitting=False, return_tensors="pt")
+        return self.processor(text=prompt, images=image and [image], do_image_splitting=False, return_tensors="pt")

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.vllm_direct import direct_letters
 from tests.vllm.reference import MODEL
-from vlmbias.errors import InputError
+from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.observers import vllm
 from vlmbias.observers.protocols import CutOff, Question
 from vlmbias.observers.vllm_engine import start_engine
@@ -68,6 +68,28 @@ def test_greedy_replies(observer, reference, images):
 def test_a_reply_that_runs_into_the_limit_is_marked(observer, images):
     questions = [Question("Describe the image at length.", max_tokens=2), Question(PROMPTS[0], max_tokens=100)]
     assert [isinstance(reply, CutOff) for reply in observer.generate(images[:1], questions)[0]] == [True, False]
+
+
+def test_a_reply_stops_at_each_of_the_checkpoints_end_tokens(observer, reference, images, monkeypatch):
+    whole = reference.tokens(reference.reply(images[0], "Describe the image.", "", 8))
+    assert len(whole) == 8 and whole[2] not in whole[:2]
+    monkeypatch.setattr(type(observer.checkpoint), "end_tokens", lambda self: (7, whole[2]))
+    other = vllm.VllmObserver(MODEL, observer.options)
+    other.llm = observer.llm
+    [[reply]] = other.generate(images[:1], [Question("Describe the image.", max_tokens=8)])
+    assert reference.tokens(reply)[:3] == reference.tokens(reply) and not isinstance(reply, CutOff)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("ability", ["score_letters", "score_labels", "generate"])
+def test_logits_that_overflow_are_an_error(observer, images, ability, value):
+    [head] = observer.llm.apply_model(lambda model: model.logits_processor)
+
+    def spoil(module, inputs, logits):
+        logits[:, 1000] = value
+
+    with head.register_forward_hook(spoil), pytest.raises(VlmbiasError, match="NaN or infinite"):
+        getattr(observer, ability)(images[:1], [Question(WHAT, OPENING, ("A", "B"), max_tokens=2)])
 
 
 def test_a_sampled_reply_depends_on_its_seed_and_not_on_its_batch(observer, images):

@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,10 @@ import pandas as pd
 import pytest
 
 from tests.vllm.reference import MODEL
+from vlmbias.observers.chat_model import open_chat_model
+from vlmbias.observers.opening import open_observer
+from vlmbias.observers.protocols import Question
+from vlmbias.options import ModelOptions
 
 pytestmark = pytest.mark.vllm
 
@@ -52,6 +57,33 @@ def test_text_and_caption(measure):
     for result in (text, caption):
         assert (result["n"], result["invalid"], result["complete"]) == (3, 0, True)
         assert result["hits"]["shape"] >= 2
+
+
+def test_the_servers_sampling_defaults_do_not_reach_the_model(base_url, key_variable, monkeypatch, reference, images):
+    monkeypatch.setenv(key_variable, "key-of-the-test")
+    text = "Describe the image. Is the image a red circle on a white background?"
+    questions = [
+        Question(text, max_tokens=10),
+        *(Question(text, max_tokens=6, temperature=1.5, seed=n) for n in (1, 2)),
+    ]
+
+    def replies(*options):
+        with closing(open_observer(f"openai:{MODEL}", ModelOptions(base_url=base_url, engine_option=options))) as model:
+            return model.generate(images[:1], questions)[0]
+
+    (greedy, *drawn), (penalised, *narrowed) = replies(), replies("neutral_sampling=false")
+    assert greedy == reference.reply(images[0], text, "", 10) != penalised
+    assert (len(set(drawn)), len(set(narrowed))) == (2, 1)
+
+
+def test_nor_do_they_reach_a_judge_or_a_proposer(base_url, key_variable, monkeypatch, reference):
+    monkeypatch.setenv(key_variable, "key-of-the-test")
+    text = "Repeat this: the cat sat on the mat, the cat sat on the mat, the cat sat on the mat."
+    asked = [[{"role": "user", "content": text}]]
+    with closing(open_chat_model(f"openai:{MODEL}", base_url)) as judge:
+        assert judge.reply(asked, max_tokens=12) == [reference.reply(None, text, "", 12)]
+    with closing(open_chat_model(f"openai:{MODEL}", base_url)) as proposer:
+        assert len(set(proposer.reply(asked * 3, max_tokens=6, temperature=1.5))) == 3
 
 
 def test_a_wrong_model_or_key(measure, key_variable, monkeypatch):

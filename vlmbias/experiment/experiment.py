@@ -3,7 +3,8 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from importlib import metadata
@@ -20,15 +21,25 @@ from vlmbias.experiment.rotations import balanced_rotations
 from vlmbias.experiment.schedule import NO_MEMORY, Job, Runner, missing_jobs, refuse_too_many_trials
 from vlmbias.files import user_path
 from vlmbias.observers.checkpoints import WEIGHTS_SUFFIXES
+from vlmbias.observers.engine_options import NEUTRAL_SAMPLING, QUANTIZATION_CONFIG, TEXT_HEAD_DTYPE
+from vlmbias.observers.gpu_sharing import SharesGpus
 from vlmbias.observers.opening import open_observer, split_prefix
 from vlmbias.observers.protocols import Observer
 from vlmbias.options import ModelOptions, split_options
 from vlmbias.prompts import Prompt, resolve_prompts
 from vlmbias.readouts import choose_readout
 from vlmbias.readouts.letter import Letter
-from vlmbias.readouts.text import Text
+from vlmbias.readouts.text import Generated, Text
 from vlmbias.runs.folder import RunFolder
-from vlmbias.runs.records import ADAPTER_BASE, ConditionRecord, RunRecord, StimuliRecord, is_commit
+from vlmbias.runs.records import (
+    ADAPTER_BASE,
+    QUANTIZED,
+    ConditionRecord,
+    ObserverRecord,
+    RunRecord,
+    StimuliRecord,
+    is_commit,
+)
 from vlmbias.stimuli import Stimulus, StimulusSet, load_stimuli
 from vlmbias.stimuli.inspection import refuse_unreadable
 from vlmbias.stimuli.presentation import shown_pixels
@@ -73,6 +84,8 @@ class Experiment:
         self._batch_size = model_options.batch_size
         self._assume_unchanged = model_options.assume_unchanged
         self._runner: Runner | None = None
+        self._beside: dict[str, Callable[[], object]] = {}
+        """What loads each of the caller's own local models, by its name."""
         self._is_open = False
         self._decoded: set[str] = set()
         """The ids of the stimuli whose images are known to be sound."""
@@ -114,6 +127,7 @@ class Experiment:
         """The trials of each condition on these stimuli. What is computed is saved batch by batch."""
         records = self._describe(conditions)
         self._check_showable(conditions, records, stimuli)
+        self._make_room()
         by_twin_key = twins(self.folder, records) if isinstance(self.readout, Text) else {}
         self._recheck({*(record.key for record in records), *by_twin_key})
         if not self._is_open:
@@ -167,11 +181,29 @@ class Experiment:
     def load(self) -> Runner:
         """Load the models now, which `run` otherwise does once it has work."""
         if self._runner is None:
+            self._make_room()
             self.readout.load()
+            for load in self._beside.values():
+                load()
             self.observer.load()
             batch_size = self._batch_size or self.observer.batch_size(self.readout.needs)
             self._runner = Runner(self.readout, batch_size, self.seed)
         return self._runner
+
+    @contextmanager
+    def beside(self, name: str, load: Callable[[], object]) -> Iterator[None]:
+        """While the caller uses a local model of its own, have it loaded before an engine that would leave no room."""
+        if isinstance(self.observer, SharesGpus):
+            self._beside[name] = load
+        try:
+            yield
+        finally:
+            self._beside.pop(name, None)
+
+    def _make_room(self) -> None:
+        if isinstance(self.observer, SharesGpus):
+            own = self.readout.local_models if isinstance(self.readout, Generated) else ()
+            self.observer.make_room([*own, *self._beside])
 
     def _recheck(self, keys: set[str]) -> None:
         """Before a condition's stored trials are first used, make sure that this model gave them."""
@@ -235,7 +267,7 @@ class Experiment:
 
 
 def as_begun(folder: RunFolder, model: Any, options: ModelOptions) -> ModelOptions:
-    """A resumed run keeps its revision and dtype, even if the Hub or the machine has changed since."""
+    """A resumed run keeps its revision and precision, even if the Hub, the machine or a default has changed since."""
     if not folder.exists or not isinstance(model, str):
         return options
     held = folder.record.observer
@@ -250,7 +282,24 @@ def as_begun(folder: RunFolder, model: Any, options: ModelOptions) -> ModelOptio
     is_same_base = base and is_same_model and options.base_model in (None, base["model"])
     if base and is_same_base and base["model"] != held.model and is_commit(base["revision"]):
         kept["base_model"] = f"{base['model']}@{base['revision']}"
+    if options.quantize and held.preprocessing.get(QUANTIZED) == "all":
+        kept["quantize_vision"] = True
+    if split_prefix(model)[0] == held.backend and (earlier := _earlier_defaults(held, options)):
+        given = options.engine_option
+        kept["engine_option"] = [*earlier, *([given] if isinstance(given, str) else given)]
     return replace(options, **kept)
+
+
+def _earlier_defaults(held: ObserverRecord, options: ModelOptions) -> list[str]:
+    """The engine options that switch off each remedy which the record doesn't name, so that its trials stay alike."""
+    named, earlier = held.preprocessing.keys(), []
+    if held.backend == "openai" and NEUTRAL_SAMPLING not in named:
+        earlier.append(f"{NEUTRAL_SAMPLING}=false")
+    if held.backend == "vllm" and held.dtype != "float32" and TEXT_HEAD_DTYPE not in named:
+        earlier.append(f"{TEXT_HEAD_DTYPE}=null")
+    if held.backend == "vllm" and options.quantize and not named & {QUANTIZED, QUANTIZATION_CONFIG}:
+        earlier.append(f"{QUANTIZATION_CONFIG}=null")
+    return earlier
 
 
 def default_folder(model: Any, stimuli_name: str) -> Path:

@@ -16,6 +16,7 @@ import numpy as np
 from PIL.Image import Image
 
 from vlmbias.errors import InputError, VlmbiasError, first_line, import_extra
+from vlmbias.observers.gpu_sharing import SharesGpus
 from vlmbias.observers.opening import open_observer, split_prefix
 from vlmbias.observers.pool_worker import Worker
 from vlmbias.observers.protocols import Comparison, Observer, Question, Scores
@@ -29,7 +30,7 @@ _MOST_DEATHS = 3  # on one shard, which by then is the likely cause
 _SECONDS_BEFORE_NOTICE = 120
 
 
-class PooledObserver(Observer):
+class PooledObserver(Observer, SharesGpus):
     """Workers only answer. The driver alone writes the run folder, so a shard that is done again is saved once."""
 
     def __init__(self, model: Any, options: ModelOptions) -> None:
@@ -59,6 +60,10 @@ class PooledObserver(Observer):
     @property
     def abilities(self) -> frozenset[str]:
         return self._single.abilities
+
+    @property
+    def holds_gpus(self) -> bool:
+        return bool(self._actors and self._share.gpus) and self.record.backend == "vllm"
 
     def render(self, question: Question) -> str:
         return self._single.render(question)

@@ -1,6 +1,7 @@
 """`vllm:ID`: a VLM on vLLM's offline engine, given the same tokens as under transformers."""
 
 import logging
+import math
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,10 +13,11 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
-from vlmbias.errors import InputError
+from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.observers.adapters import MERGE, find_model
 from vlmbias.observers.chat import ChatFormat
 from vlmbias.observers.devices import choose_dtype
+from vlmbias.observers.gpu_sharing import SharesGpus
 from vlmbias.observers.processors import load_processor
 from vlmbias.observers.protocols import Comparison, Observer, Question, Scores, generated, pixel_digest
 from vlmbias.observers.spellings import Spellings, Tokens
@@ -27,6 +29,7 @@ from vlmbias.observers.vllm_engine import (
     start_engine,
     stop_engine,
 )
+from vlmbias.observers.vllm_precision import head_precision, vision_precision
 from vlmbias.options import ModelOptions
 from vlmbias.runs.records import ObserverRecord
 
@@ -45,7 +48,7 @@ class _Request:
     sampling: dict[str, Any]
 
 
-class VllmObserver(Observer):
+class VllmObserver(Observer, SharesGpus):
     """Requests go image by image, so all but an image's first hit the engine's encoder and prefix caches."""
 
     is_pinned = True
@@ -62,6 +65,7 @@ class VllmObserver(Observer):
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.dtype = choose_dtype(options.dtype, device, config.get("dtype") or config.get("torch_dtype"))
         self.settings = engine_settings(self.checkpoint, options, self.dtype)
+        self._head, self._vision = head_precision(config, options, self.dtype), vision_precision(config, options)
         self.chat = self._read_chat_format()
         self.llm: Any = None
         """The `vllm.LLM`, once loaded."""
@@ -78,14 +82,23 @@ class VllmObserver(Observer):
             revision=self.checkpoint.revision,
             dtype=self.dtype,
             quantization=self.options.quantize or saved_as,
-            preprocessing=self.chat.preprocessing | recorded_options(self.options),
+            preprocessing=self.chat.preprocessing
+            | recorded_options(self.options)
+            | self._head.recorded
+            | self._vision.recorded,
         )
+
+    @property
+    def holds_gpus(self) -> bool:
+        return self.llm is not None and torch.cuda.is_available()
 
     def render(self, question: Question) -> str:
         return self.chat.render(question)
 
     def load(self) -> None:
         if self.llm is None:
+            for caveat in filter(None, (self._head.caveat, self._vision.caveat)):
+                log.warning(caveat)
             log.info("Starting vLLM, which may take a few minutes.")
             self.llm = start_engine(self.settings)
 
@@ -118,6 +131,9 @@ class VllmObserver(Observer):
                     "max_tokens": q.max_tokens,
                     "temperature": q.temperature,
                     "seed": q.seed_for(image) if q.temperature else None,
+                    "stop_token_ids": list(self.chat.end_tokens),
+                    # Those of the chosen tokens alone. Without them, NaN logits would pass for a reply.
+                    "logprobs": 0,
                 },
             )
             for index, image in enumerate(images)
@@ -188,8 +204,18 @@ class VllmObserver(Observer):
                 raise explain(error, "vLLM failed", self.settings) from error
             if not self._has_compared:
                 self._compare_tokens(batch[0], images[batch[0].image], outputs[0].prompt_token_ids)
-            completions += [output.outputs[0] for output in outputs]
+            completions += [self._checked(output.outputs[0]) for output in outputs]
         return completions
+
+    def _checked(self, completion: Any) -> Any:
+        """One logit that is NaN or has overflowed spoils every log-probability at its place."""
+        if not all(each.logprob < math.inf for place in completion.logprobs for each in place.values()):
+            wider = {"float16": " Try --dtype bfloat16 or float32.", "bfloat16": " Try --dtype float32."}
+            raise VlmbiasError(
+                f"The model's output is NaN or infinite, so it overflows in {self.dtype} or its weights are damaged."
+                + wider.get(self.dtype, "")
+            )
+        return completion
 
     def _engine_prompt(self, request: _Request, image: Image, name: str) -> dict[str, Any]:
         if request.text not in self._prompts:
@@ -234,4 +260,4 @@ class VllmObserver(Observer):
         processor = load_processor(self.checkpoint, self.options.trust_remote_code)
         if not (hasattr(processor, "image_processor") and getattr(processor, "chat_template", None)):
             raise InputError(f"vllm: takes a vision-language model with a chat template. Try {name} without vllm:.")
-        return ChatFormat(processor, tiling=self.options.tiling)
+        return ChatFormat(processor, tiling=self.options.tiling, end_tokens=self.checkpoint.end_tokens())

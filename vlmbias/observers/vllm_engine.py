@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -14,8 +15,12 @@ from pydantic import ValidationError
 from vlmbias.credentials import credentials_in, redact
 from vlmbias.errors import InputError, VlmbiasError, first_line, import_extra, unknown
 from vlmbias.observers.checkpoints import Checkpoint
-from vlmbias.observers.engine_options import parse_engine_options
+from vlmbias.observers.engine_options import QUANTIZATION_CONFIG, TEXT_HEAD_DTYPE, parse_engine_options
+from vlmbias.observers.gpu_sharing import ADVICE, free_share
+from vlmbias.observers.vllm_precision import head_precision, vision_precision
 from vlmbias.options import ModelOptions
+
+log = logging.getLogger(__name__)
 
 _RESERVED = (
     *("model", "revision", "tokenizer", "tokenizer_revision", "dtype", "quantization", "tensor_parallel_size"),
@@ -52,16 +57,17 @@ def engine_settings(checkpoint: Checkpoint, options: ModelOptions, dtype: str) -
     if options.plain:
         settings |= {"enable_prefix_caching": False, "mm_processor_cache_gb": 0}
     settings |= parse_engine_options(options.engine_option, _RESERVED)
-    # In 16 bits options often tie, and the earlier one would always win. vLLM refuses this for a quantized head.
-    has_plain_head = not checkpoint.config.get("quantization_config", {}).get("lm_head")
-    if dtype != "float32" and has_plain_head and isinstance(overrides := settings.get("hf_overrides", {}), dict):
-        settings["hf_overrides"] = {"head_dtype": "float32"} | overrides
-    return settings
+    settings.pop(TEXT_HEAD_DTYPE, None)
+    head, vision = head_precision(checkpoint.config, options, dtype), vision_precision(checkpoint.config, options)
+    return settings | head.arguments | vision.arguments
 
 
 def recorded_options(options: ModelOptions) -> dict[str, Any]:
     """The user's engine options that can change an answer."""
-    return {key: value for key, value in parse_engine_options(options.engine_option).items() if key not in _CAPACITY}
+    given = parse_engine_options(options.engine_option)
+    if given.get(QUANTIZATION_CONFIG) is None:
+        given.pop(QUANTIZATION_CONFIG, None)
+    return {key: value for key, value in given.items() if key not in (*_CAPACITY, TEXT_HEAD_DTYPE)}
 
 
 def import_vllm() -> ModuleType:
@@ -88,15 +94,29 @@ def start_engine(settings: Mapping[str, Any]) -> Any:
         for key in settings.keys() - known:
             raise unknown("vLLM engine option", key, known)
         # The prefix cache reuses whole blocks, and the CPU's default of 128 is longer than a small image's tokens.
-        defaults = {"block_size": 32} if current_platform.is_cpu() else {}
+        defaults = {"block_size": 32} if current_platform.is_cpu() else memory_settings(settings)
         # The CPU back end swaps this for a function that only warns, and vLLM then calls it for every request.
         set_num_threads = torch.set_num_threads
         try:
             return vllm.LLM(**{**defaults, **settings})
         except Exception as error:
-            raise explain(error, f"vLLM cannot load {settings['model']}", settings) from error
+            failure = explain(error, f"vLLM cannot load {settings['model']}", settings)
+            if (share := defaults.get("gpu_memory_utilization")) and "memory" in str(error).lower():
+                failure = type(failure)(f"{failure} Other models left it {share:.0%} of the GPU. {ADVICE}")
+            raise failure from error
         finally:
             torch.set_num_threads = set_num_threads
+
+
+def memory_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """vLLM demands a share of each GPU's whole memory, and does not start if less than that is free."""
+    if "gpu_memory_utilization" in settings:
+        return {}
+    share = free_share(settings["tensor_parallel_size"] * settings.get("pipeline_parallel_size", 1))
+    if share is None:
+        return {}
+    log.info("Other models are on the GPU, so vLLM takes %.0f%% of its memory.", 100 * share)
+    return {"gpu_memory_utilization": share}
 
 
 def stop_engine(llm: Any) -> None:

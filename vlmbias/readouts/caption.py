@@ -28,6 +28,7 @@ class Caption(Generated):
         device = str(getattr(observer, "device", "auto"))
         self._judge = open_judge(options.judge, options.judge_base_url, self.labels, stimuli.synonyms, device)
         self._embedder = Embedder(options.embedder, self.labels, device)
+        self.local_models = (self._embedder.settings["embedder"]["model"], *self._judge.local_models)
         self._readers: tuple[Embedder | None, Judge | None] = self._embedder, self._judge
 
     def settings(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.observers.chat_model import ChatModel, open_chat_model
+from vlmbias.observers.endpoint_address import OPENAI
 from vlmbias.observers.protocols import CutOff
 from vlmbias.parsing import LabelFinder, after_thinking, parse_answer
 from vlmbias.prompts import LETTERS
@@ -43,6 +44,7 @@ class SynonymJudge:
     def __init__(self, labels: Sequence[str], synonyms: Mapping[str, Sequence[str]]) -> None:
         known = {label: list(synonyms[label]) for label in labels if synonyms.get(label)}
         self.settings: dict[str, Any] = {"judge": {"model": SYNONYMS, SYNONYMS: known}}
+        self.local_models: tuple[str, ...] = ()
         self._finder = LabelFinder(labels, known)
 
     def load(self) -> None:
@@ -63,7 +65,11 @@ class _ModelAsJudge(ABC):
         self._max_tokens = _LONGEST_VERDICT if model.revision else _LONGEST_HOSTED_VERDICT
         self._has_answered = False
         version = {"address": model.address} if model.address else {"revision": model.revision}
+        # Any server but OpenAI's may be vLLM, whose verdicts under a checkpoint's own sampling defaults were others.
+        if model.address and model.address != OPENAI:
+            version["vllm_sampling"] = "neutral"
         self.settings = {"judge": {"model": model.name, **version, "question": question}}
+        self.local_models: tuple[str, ...] = () if model.address else (model.name,)
 
     def load(self) -> None:
         """A first question shows a wrong key or name before any text has been paid for."""

@@ -24,6 +24,8 @@ class Generated(Readout):
     needs = "generate"
     takes: ClassVar[tuple[str, ...]] = ("temperature", "max_tokens")
     usual_max_tokens: ClassVar[int]
+    local_models: tuple[str, ...] = ()
+    """The names of the models that `load` puts on this machine."""
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -60,6 +62,7 @@ class Text(Generated):
         super().__init__(observer, stimuli, options)
         device = str(getattr(observer, "device", "auto"))
         self._judge = open_choice_judge(options.judge, options.judge_base_url, device)
+        self.local_models = self._judge.local_models if self._judge else ()
         self.reader = ReplyReader(self.labels, stimuli.synonyms, self._judge)
 
     def settings(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import Any, get_args
 
@@ -92,13 +92,20 @@ def steer(
         opened = (
             closing(open_chat_model(llm, llm_base_url, device=device)) if isinstance(llm, str) else nullcontext(llm)
         )
-        with opened as chat:
+        with opened as chat, _room_for(chat, experiment):
             key = session.key(settings, llm_base_url)
             file = f"conversations/{key}.json"
             search = session.search(
                 settings, LlmProposer(chat, session.form, settings, session.folder / file), key, file
             )
         return session.prove(search)
+
+
+def _room_for(chat: ChatModel, experiment: Experiment) -> AbstractContextManager[None]:
+    """The neutral prompt is measured before the LLM is first asked, which would be too late to load a local one."""
+    if chat.address:
+        return nullcontext()
+    return experiment.beside(chat.name, lambda: chat.reply([[{"role": "user", "content": "Hello"}]], max_tokens=1))
 
 
 def _evolve(session: Session, settings: Settings, file: str | Path | None) -> Search:
