@@ -56,6 +56,13 @@ def import_extra(name: str) -> ModuleType:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch has a class for this on CUDA, but only a message on the CPU and on MPS."""
-    text = str(error).lower()
-    return isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text
+    """torch has a class for this on CUDA, but only a message on the CPU, on MPS and from CUDA's libraries."""
+    signs = (
+        "out of memory",
+        "can't allocate memory",
+        "bad_alloc",
+        "_alloc_failed",
+        "_allocation_failed",
+        "invalid buffer size",
+    )
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)

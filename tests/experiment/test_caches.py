@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import vlmbias
 from tests.processes import ROOT
@@ -35,10 +36,11 @@ def test_only_what_vlmbias_wrote_is_counted_evicted_and_cleared(cli, cache, tmp_
     unpacked = load_stimuli(archive).stimuli[0].path
     features = FeatureCache()
     for index in range(5):
-        features.put(f"ab{index:062x}", bytes(1468))  # 1,500 with its checksum, so three fit
+        features.put(f"ab{index:062x}", {"x": torch.zeros(340)})  # about 1,500 bytes, so three fit
+    held = sum(file.stat().st_size for file in cache.glob("features/??/*.safetensors"))
 
     info, size = cli("cache", "info", "--json").json, sum(file.stat().st_size for file in images.iterdir())
-    assert (info["entries"], info["bytes"], info["total_bytes"]) == (3, 4500, 4500 + size)
+    assert (info["entries"], info["bytes"], info["total_bytes"]) == (3, held, held + size)
     assert (info["unpacked"]["entries"], info["unpacked"]["bytes"]) == (1, size)
     assert cli("cache", "clear").status == 0
     assert cli("cache", "info", "--json").json["total_bytes"] == 0

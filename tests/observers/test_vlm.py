@@ -1,4 +1,4 @@
-"""The transformers observer's reuse, its check, and its cache, on tiny models."""
+"""The transformers observer on tiny models."""
 
 import json
 import shutil
@@ -10,129 +10,16 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import vlmbias
-from tests.processes import start
+from tests.observers.asking import IMAGES, QUESTIONS, letters, opened
 from tests.simulated import write_set
-from tests.tiny_models import build, picture
+from tests.tiny_models import build
 from vlmbias.observers import kernels
 from vlmbias.observers.chat import decode_reply
-from vlmbias.observers.feature_cache import FeatureCache
 from vlmbias.observers.opening import open_observer
 from vlmbias.observers.protocols import Question
-from vlmbias.observers.vlm import prefix
-from vlmbias.observers.vlm.network import Network
 from vlmbias.options import ModelOptions
 
-IMAGES = [picture(seed, (64, 64)) for seed in range(3)]
-QUESTIONS = [Question(text, choices=tuple("ABCD")) for text in ("Which one?", "Which of these is it?", "Say it.")]
-
-
-@pytest.fixture(scope="module")
-def llava(tmp_path_factory):
-    return build("llava", tmp_path_factory.mktemp("llava"))
-
-
-def opened(folder, **options):
-    observer = open_observer(str(folder), ModelOptions(**{"dtype": "float32", "device": "cpu", **options}))
-    observer.load()
-    return observer
-
-
-def letters(observer, images=IMAGES, questions=QUESTIONS):
-    return np.array([[scores.logp for scores in row] for row in observer.score_letters(images, questions)])
-
-
-def encodings(observer, images):
-    """How many images go through the vision tower, once the check of the fast path is behind it."""
-    letters(observer, [picture(99, (64, 64))])
-    calls = []
-    with observer.model.model.vision_tower.register_forward_hook(lambda *_: calls.append(1)):
-        found = letters(observer, images)
-    return len(calls), found
-
-
-def test_an_image_is_encoded_once_for_all_prompts_and_processes(llava, cache):
-    first, expected = encodings(opened(llava), IMAGES)
-    second, found = encodings(opened(llava), IMAGES)
-    assert (first, second) == (3, 0)
-    np.testing.assert_array_equal(found, expected)
-    assert encodings(opened(llava, dtype="bfloat16"), IMAGES)[0] == 3
-
-
-def test_other_weights_in_the_same_folder_share_no_features(llava, cache, tmp_path):
-    folder = shutil.copytree(llava, tmp_path / "model")
-    letters(opened(folder))
-    weights = load_file(folder / "model.safetensors")
-    save_file({k: v * 1.1 for k, v in weights.items()}, folder / "model.safetensors", {"format": "pt"})
-    assert encodings(opened(folder), IMAGES)[0] == 3
-
-
-def test_a_damaged_entry_is_computed_again(llava, cache):
-    expected = letters(opened(llava))
-    first, second, third = (cache / "features").glob("*/*")
-    first.write_bytes(third.read_bytes())
-    second.write_bytes(second.read_bytes()[:-9])
-    count, found = encodings(opened(llava), IMAGES)
-    assert count == 2
-    np.testing.assert_array_equal(found, expected)
-
-
-def test_a_cache_that_cannot_be_written_costs_only_time(llava, cache, caplog):
-    cache.write_text("A file in its place stops even root, which permissions would not.")
-    np.testing.assert_allclose(letters(opened(llava)), letters(opened(llava, plain=True)), atol=1e-3)
-    assert caplog.text.count("not being cached") == 1
-    assert "fast path is off" not in caplog.text
-
-
-def test_the_cache_keeps_to_its_cap(cache, monkeypatch, cli):
-    monkeypatch.setenv("VLMBIAS_CACHE_GB", "1e-5")
-    features = FeatureCache()
-    for index in range(30):
-        features.put(f"key{index:02}", bytes(1000))
-    assert features.get("key00") is None
-    assert features.get("key29") == bytes(1000)
-    assert 5000 < cli("cache", "info", "--json").json["bytes"] <= 10_000
-    assert cli("cache", "clear").status == 0
-    assert cli("cache", "info", "--json").json["entries"] == 0
-
-
-def test_two_processes_on_one_cache(llava, cache, tmp_path):
-    common = "measure", "--model", llava, "--stimuli", write_set(tmp_path / "set"), "--dtype", "float32"
-    for process in [start(*common, "--out", tmp_path / name) for name in "ab"]:
-        assert "fast path is off" not in process.communicate()[1]
-        assert process.returncode == 0
-    first, second = (vlmbias.score(tmp_path / name).blocks[0].logp for name in "ab")
-    np.testing.assert_allclose(first, second, atol=1e-4)
-    assert FeatureCache().usage()[0] == 32
-
-
-@pytest.fixture(params=["shifted positions", "an exception"])
-def broken_fast_path(request, monkeypatch):
-    real = prefix.State
-
-    def state(cache, length, position, rows):
-        if request.param == "an exception":
-            raise TypeError("unexpected keyword")
-        return real(cache, length, position + 1, rows)
-
-    monkeypatch.setattr(prefix, "State", state)
-
-
-@pytest.mark.parametrize("method", ["score_letters", "generate"])
-def test_a_faulty_fast_path_gives_way_to_the_plain_one(llava, broken_fast_path, caplog, method):
-    found, expected = (getattr(opened(llava, plain=plain), method)(IMAGES, QUESTIONS) for plain in (False, True))
-    assert repr(found) == repr(expected)
-    assert caplog.text.count("fast path is off") == 1
-
-
-def test_selftest_passes(llava, cli):
-    report = cli("selftest", "--model", llava, "--dtype", "float32", "--json").json
-    assert [comparison["difference"] < 1e-3 for comparison in report["comparisons"]] == [True] * 3
-
-
-def test_selftest_fails_on_a_faulty_fast_path(llava, cli, broken_fast_path):
-    outcome = cli("selftest", "--model", llava, "--dtype", "float32")
-    assert outcome.status == 1
-    assert "--plain" in outcome.err
+pytestmark = pytest.mark.usefixtures("no_fallback")
 
 
 def test_more_labels_than_one_tree_holds(llava):
@@ -208,27 +95,6 @@ def test_a_loaded_model_with_a_changed_processor_is_another_observer(llava, tmp_
     pair[1].image_processor.do_normalize = False
     with pytest.raises(vlmbias.InputError, match="processor"):
         vlmbias.measure(pair, stimuli, limit=1, out=tmp_path / "run")
-
-
-def test_several_questions_are_checked_though_one_was(llava, monkeypatch, caplog):
-    observer, real = opened(llava), prefix.State
-    letters(observer, questions=[Question("Which?", opening, tuple("AB")) for opening in ("", "Answer:")])
-    monkeypatch.setattr(prefix, "State", lambda cache, length, position, rows: real(cache, length, position + 1, rows))
-    letters(observer)
-    assert "fast path is off" in caplog.text
-
-
-def test_a_mask_that_leaks_between_labels_is_caught(llava, monkeypatch, caplog):
-    observer = opened(llava)
-    forward = Network.forward
-
-    def causal(self, inputs, wanted):
-        is_tree = "attention_mask" in inputs and inputs["attention_mask"].ndim == 4
-        return forward(self, {k: v for k, v in inputs.items() if not (is_tree and k == "attention_mask")}, wanted)
-
-    monkeypatch.setattr(Network, "forward", causal)
-    observer.score_labels(IMAGES, [Question("What?", "It is a", ("elephant seal", "keyboard", "bicycle"))])
-    assert "from the plain path's" in caplog.text
 
 
 def test_reasoning_keeps_its_marks(tmp_path):

@@ -48,7 +48,8 @@ def recheck(folder: RunFolder, readout: Readout, wanted: Collection[str], *, is_
             readout.observer.load()
         again = list(_ask_again(list(stored.values()), conditions, reader))
         pairs = [(stored[_identity(trial)], trial) for trial in again if _identity(trial) in stored]
-        if differing := [old for old, new in pairs if not _agree(old, new)]:
+        differing = [old for old, new in pairs if not _agree(old, new)]
+        if differing and not _is_rounding(pairs, readout.observer.rounding):
             raise InputError(
                 f"{folder.path} holds another model's run: {readout.observer.record.model} now answers "
                 f"{len(differing)} of {len(pairs)} stored trials differently, such as {differing[0]['id']}. Choose "
@@ -97,3 +98,10 @@ def _agree(old: Trial, new: Trial) -> bool:
     if old["logp"] is None or new["logp"] is None:
         return (old["logp"], old["response"]) == (new["logp"], new["response"])
     return bool(np.allclose(old["logp"], new["logp"], rtol=0, atol=_ROUNDING, equal_nan=True))
+
+
+def _is_rounding(pairs: Sequence[tuple[Trial, Trial]], rounding: float) -> bool:
+    """Whether a batch's scores differ by little more than the model's own do from one way of running it to another."""
+    if any(trial["logp"] is None for pair in pairs for trial in pair):
+        return False
+    return bool(np.abs([np.subtract(old["logp"], new["logp"]) for old, new in pairs]).mean() <= 2 * rounding)

@@ -1,5 +1,6 @@
 """Which trials are missing, and computing them image by image."""
 
+import gc
 import itertools
 import logging
 from collections import defaultdict
@@ -146,10 +147,13 @@ class Runner:
 
     def _read_some(self, images: list[Image], asks: list[Ask]) -> list[list[Answer | None]]:
         """The answers for as many of the first images as fit in memory."""
-        while True:
+        for attempt in itertools.count():
             batch = images[: self.batch_size]
+            if attempt:
+                gc.collect()  # the failed pass's tensors may be held in reference cycles
             try:
                 rows = self.readout.read(batch, asks)
+                break
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
@@ -157,7 +161,6 @@ class Runner:
                     raise VlmbiasError(NO_MEMORY) from error
                 self.batch_size = len(batch) // 2
                 log.warning("Memory ran out. Going on with batches of %d.", self.batch_size)
-                continue
-            if len(rows) != len(batch) or any(len(row) != len(asks) for row in rows):
-                raise VlmbiasError("The observer must give a list for each image, with an answer for each question.")
-            return rows
+        if len(rows) != len(batch) or any(len(row) != len(asks) for row in rows):
+            raise VlmbiasError("The observer must give a list for each image, with an answer for each question.")
+        return rows

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from vlmbias.errors import InputError, VlmbiasError, first_line, is_out_of_memory
@@ -155,26 +156,21 @@ class _LocalChat(ChatModel):
     def _generate(self, prompts: list[list[int]], seeds: list[int], max_tokens: int, temperature: float) -> list[str]:
         import torch
 
-        from vlmbias.observers.vlm.sampling import Sampler
+        from vlmbias.observers.devices import working_devices
+        from vlmbias.observers.precision import full_float32
+        from vlmbias.observers.vlm.sampling import Sampler, generate_with
 
         network, tokenizer, width = self._network, self._tokenizer, max(map(len, prompts))
-        pad = next(token for token in (tokenizer.pad_token_id, tokenizer.eos_token_id, 0) if token is not None)
-        output = network.generate(
-            input_ids=torch.tensor([[pad] * (width - len(p)) + p for p in prompts], device=network.device),
-            attention_mask=torch.tensor(
-                [[0] * (width - len(p)) + [1] * len(p) for p in prompts], device=network.device
-            ),
-            max_new_tokens=max_tokens,
-            pad_token_id=pad,
-            do_sample=False,
-            num_beams=1,
-            repetition_penalty=1.0,
-            logits_processor=[Sampler(temperature, seeds)],
-        )
-        ends = network.generation_config.eos_token_id
-        ends = set(ends) if isinstance(ends, list) else {ends}
-        rows = output[:, width:].tolist()
-        return [generated(decode_reply(tokenizer, tokens), cut_off=ends.isdisjoint(tokens)) for tokens in rows]
+        ends = sorted({*self._checkpoint.end_tokens(), tokenizer.eos_token_id} - {None})
+        rows = {
+            "input_ids": [[ends[0]] * (width - len(prompt)) + prompt for prompt in prompts],
+            "attention_mask": [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts],
+        }
+        inputs = {name: torch.tensor(values, device=working_devices(network)[0]) for name, values in rows.items()}
+        with full_float32():
+            output = generate_with(network, inputs, Sampler(temperature, seeds), max_tokens, ends)
+        replies = [list(takewhile(lambda token: token not in ends, row)) for row in output[:, width:].tolist()]
+        return [generated(decode_reply(tokenizer, tokens), cut_off=len(tokens) >= max_tokens) for tokens in replies]
 
     def _encode(self, messages: Conversation) -> list[int]:
         turns = [{**message, "content": self._as_text(message["content"])} for message in messages]
@@ -208,16 +204,15 @@ class _LocalChat(ChatModel):
         from transformers import AutoModelForCausalLM
 
         from vlmbias.observers.devices import choose_device, choose_dtype
+        from vlmbias.observers.placement import default_device_map, weightless_model, weights_bytes
         from vlmbias.observers.pretrained import load_network
 
-        device, config = choose_device(self._device), self._checkpoint.config
-        return load_network(
-            AutoModelForCausalLM,
-            self._checkpoint,
-            trust_remote_code=False,
-            dtype=choose_dtype("auto", device, config.get("dtype") or config.get("torch_dtype")),
-            device_map="auto" if self._device == "auto" and device.type == "cuda" else {"": device},
+        device, checkpoint, kind = choose_device(self._device), self._checkpoint, AutoModelForCausalLM
+        dtype = choose_dtype("auto", device, checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype"))
+        device_map = default_device_map(
+            self._device, device, lambda: weights_bytes(weightless_model(kind, checkpoint, False), dtype)
         )
+        return load_network(kind, checkpoint, trust_remote_code=False, dtype=dtype, device_map=device_map)
 
 
 def _seeds(conversations: Sequence[Conversation], seed: int) -> list[int]:

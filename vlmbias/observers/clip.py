@@ -10,14 +10,14 @@ from transformers import AutoConfig, AutoModelForZeroShotImageClassification
 
 from vlmbias.errors import InputError
 from vlmbias.observers.checkpoints import Checkpoint, loading
-from vlmbias.observers.encoder import EncoderObserver, as_array, processing_digest
+from vlmbias.observers.encoder import ClipLikeObserver, as_array, processing_digest
 from vlmbias.observers.pretrained import load_network
 from vlmbias.observers.processors import load_processor
 from vlmbias.observers.protocols import Question
 from vlmbias.options import ModelOptions
 
 
-class ClipObserver(EncoderObserver):
+class ClipObserver(ClipLikeObserver):
     backend = "transformers"
 
     def __init__(
@@ -51,7 +51,7 @@ class ClipObserver(EncoderObserver):
             raise InputError(f"{text[:60]!r}… is longer than the {self._text_length} tokens that {self.name} reads.")
         return text
 
-    def embed_images(self, images: Sequence[Image]) -> np.ndarray:
+    def _embed_images(self, images: Sequence[Image]) -> np.ndarray:
         inputs = self._processor(images=list(images), return_tensors="pt")
         with self._inference() as network:
             output = network.get_image_features(**{name: self._placed(value) for name, value in inputs.items()})

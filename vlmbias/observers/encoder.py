@@ -13,9 +13,11 @@ from PIL.Image import Image
 from vlmbias.errors import InputError
 from vlmbias.files import content_key
 from vlmbias.observers.checkpoints import loading
-from vlmbias.observers.devices import choose_device
+from vlmbias.observers.devices import choose_device, working_devices
+from vlmbias.observers.feature_cache import FeatureCache, feature_identity
 from vlmbias.observers.kernels import tuned_kernels
-from vlmbias.observers.protocols import Observer
+from vlmbias.observers.precision import Overflow, full_float32
+from vlmbias.observers.protocols import Observer, pixel_digest
 from vlmbias.options import FOR_ANY_MODEL, ModelOptions
 from vlmbias.runs.records import ObserverRecord, is_commit
 
@@ -42,7 +44,7 @@ class EncoderObserver(Observer):
             self.dtype = getattr(torch, "float32" if options.dtype == "auto" else options.dtype)
             return
         weights = max(network.parameters(), key=torch.numel)
-        self.device, self.dtype = weights.device, weights.dtype
+        self.device, self.dtype = working_devices(network)[0], weights.dtype
         for flag, actual in (("dtype", self._dtype_name), ("device", str(self.device))):
             if getattr(options, flag) not in ("auto", actual, actual.partition(":")[0]):
                 raise InputError(f"The loaded model has the {flag} {actual}. Move it yourself, or leave out {flag}.")
@@ -80,7 +82,7 @@ class EncoderObserver(Observer):
         self.network.eval()
         try:
             # Not inference_mode: tensors that a network caches under it would break the user's later training.
-            with torch.no_grad(), self._kernels:
+            with torch.no_grad(), full_float32(), self._kernels:
                 yield self.network
         finally:
             for module in training:
@@ -97,8 +99,37 @@ class EncoderObserver(Observer):
         return self._placed(torch.stack([transform(image) for image in images]))
 
 
+class ClipLikeObserver(EncoderObserver):
+    """A subclass embeds images in `_embed_images`. They go into the feature cache, unless the model is a user's."""
+
+    def embed_images(self, images: Sequence[Image]) -> np.ndarray:
+        if self.plain or not self.is_pinned:
+            return self._embed_images(images)
+        keys = [content_key(self._identity, pixel_digest(image)) for image in images]
+        found = {key: stored["embedding"].numpy() for key in keys if (stored := self._cache.get(key))}
+        if new := {key: image for key, image in zip(keys, images, strict=True) if key not in found}:
+            for key, embedding in zip(new, self._embed_images(list(new.values())), strict=True):
+                found[key] = embedding
+                self._cache.put(key, {"embedding": torch.from_numpy(embedding)})
+        return np.stack([found[key] for key in keys])
+
+    def _embed_images(self, images: Sequence[Image]) -> np.ndarray:
+        raise NotImplementedError
+
+    @cached_property
+    def _cache(self) -> FeatureCache:
+        return FeatureCache()
+
+    @cached_property
+    def _identity(self) -> str:
+        return feature_identity(self.record.model_dump(), self.device.type)
+
+
 def as_array(tensor: Any) -> np.ndarray:
-    return tensor.float().cpu().numpy()
+    values = tensor.float().cpu().numpy()
+    if not np.isfinite(values.max(axis=-1)).all():  # a head may rule a class out with minus infinity
+        raise Overflow(tensor.dtype)
+    return values
 
 
 def processing_digest(*steps: Any) -> dict[str, str]:

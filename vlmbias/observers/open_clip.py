@@ -22,7 +22,7 @@ from vlmbias.observers.checkpoints import (
     refuse_a_choice_of_weights,
     weights_digest,
 )
-from vlmbias.observers.encoder import EncoderObserver, as_array, processing_digest
+from vlmbias.observers.encoder import ClipLikeObserver, as_array, processing_digest
 from vlmbias.observers.open_clip_evidence import CONFIG, IMAGE_SETTINGS, QUICK_GELU, check_config, file_settings
 from vlmbias.observers.protocols import Question
 from vlmbias.observers.weights_file import read_weights
@@ -33,7 +33,7 @@ _WEIGHTS = "open_clip_pytorch_model.bin"  # open_clip takes its safetensors twin
 _USUAL_FILES = (_WEIGHTS, "open_clip_model.safetensors", "open_clip_pytorch_model.safetensors", "model.safetensors")
 
 
-class _OpenClip(EncoderObserver):
+class _OpenClip(ClipLikeObserver):
     backend = "open_clip"
     _transform: Any
     _tokenizer: Any
@@ -55,7 +55,7 @@ class _OpenClip(EncoderObserver):
             raise InputError(f"{text[:60]!r}… does not fit in the {len(longer)} tokens that {self.name} reads.")
         return text
 
-    def embed_images(self, images: Sequence[Image]) -> np.ndarray:
+    def _embed_images(self, images: Sequence[Image]) -> np.ndarray:
         with self._inference() as network:
             return as_array(network.encode_image(self._pixels(images, self._transform)))
 

@@ -58,4 +58,7 @@ class Embedder:
 
 
 def _embed(network: Any, texts: Sequence[str]) -> np.ndarray:
-    return network.encode(list(texts), normalize_embeddings=True, show_progress_bar=False)
+    from vlmbias.observers.precision import full_float32
+
+    with full_float32():
+        return network.encode(list(texts), normalize_embeddings=True, show_progress_bar=False)

@@ -1,5 +1,6 @@
 """Loading a VLM's processor and weights."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -8,10 +9,13 @@ import transformers
 from vlmbias.errors import InputError, import_extra, unknown
 from vlmbias.observers import processors
 from vlmbias.observers.checkpoints import Checkpoint
+from vlmbias.observers.devices import choose_device
+from vlmbias.observers.placement import default_device_map, weightless_model, weights_bytes
 from vlmbias.observers.pretrained import load_network
+from vlmbias.observers.vlm.network import language_model
 from vlmbias.options import FOR_ENCODERS, ModelOptions
 
-_QUANTIZATIONS = ("4bit", "8bit")
+_BITS = {"4bit": 4, "8bit": 8}
 _DEVICE_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 _AUTO_CLASSES = ("AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoModel")
 
@@ -22,13 +26,15 @@ def check_options(checkpoint: Checkpoint, options: ModelOptions) -> None:
     if options.revision and checkpoint.is_local:
         raise InputError(f"--revision has no effect on {checkpoint.name}, which does not come from the Hub.")
     if options.quantize is not None:
-        if options.quantize not in _QUANTIZATIONS:
-            raise unknown("quantization", options.quantize, _QUANTIZATIONS)
+        if options.quantize not in _BITS:
+            raise unknown("quantization", options.quantize, _BITS)
         if "quantization_config" in checkpoint.config:
             raise InputError(f"{checkpoint.name} is quantized already, so drop --quantize.")
         import_extra("bitsandbytes")
     if options.device_map not in (None, *_DEVICE_MAPS):
         raise unknown("device map", str(options.device_map), _DEVICE_MAPS)
+    if options.device_map and choose_device(options.device) != choose_device("auto"):
+        raise InputError("--device-map chooses the devices itself, so drop --device. CUDA_VISIBLE_DEVICES limits them.")
     if options.tensor_parallel > 1 or options.engine_option or options.base_url:
         raise InputError("--tensor-parallel, --engine-option and --base-url are for vllm: and openai: models.")
     if _needs_own_code(checkpoint) and not options.trust_remote_code:
@@ -43,23 +49,46 @@ def load_processor(checkpoint: Checkpoint, options: ModelOptions) -> Any:
 
 
 def load_model(checkpoint: Checkpoint, options: ModelOptions, device: torch.device, dtype: str) -> Any:
-    spreads = options.device == "auto" and device.type == "cuda"
-    arguments: dict[str, Any] = {"device_map": options.device_map or ("auto" if spreads else {"": device})}
-    if options.quantize == "4bit":
-        arguments["quantization_config"] = transformers.BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=getattr(torch, dtype)
-        )
-    elif options.quantize == "8bit":
-        arguments["quantization_config"] = transformers.BitsAndBytesConfig(load_in_8bit=True)
     offered = checkpoint.config["auto_map"] if _needs_own_code(checkpoint) else ()
-    auto_class = next((name for name in _AUTO_CLASSES if name in offered), _AUTO_CLASSES[0])
+    kind = getattr(transformers, next((name for name in _AUTO_CLASSES if name in offered), _AUTO_CLASSES[0]))
+    outline = cache(lambda: weightless_model(kind, checkpoint, options.trust_remote_code))
+    spared = _outside_language_model(outline()) if options.quantize and not options.quantize_vision else ()
+    bits = _BITS.get(options.quantize or "") or _saved_bits(checkpoint)
+    arguments: dict[str, Any] = {
+        "device_map": options.device_map
+        or default_device_map(options.device, device, lambda: weights_bytes(outline(), dtype, bits, spared))
+    }
+    if options.quantize:
+        arguments["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_4bit=bits == 4,
+            load_in_8bit=bits == 8,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_compute_dtype=getattr(torch, dtype),
+            llm_int8_skip_modules=list(spared) or None,  # it holds for 4 bits too
+        )
     return load_network(
-        getattr(transformers, auto_class),
-        checkpoint,
-        trust_remote_code=options.trust_remote_code,
-        dtype=getattr(torch, dtype),
-        **arguments,
+        kind, checkpoint, trust_remote_code=options.trust_remote_code, dtype=getattr(torch, dtype), **arguments
     )
+
+
+def _outside_language_model(model: Any) -> tuple[str, ...]:
+    """The names of the vision tower, the connector and the head, whatever a family calls them."""
+    names = {module: name for name, module in model.named_modules()}
+    path = names[language_model(model)].split(".")
+    above = {".".join(path[:depth]) for depth in range(len(path) + 1)}
+    beside = [n for n in names.values() if n not in above and n.rpartition(".")[0] in above - {".".join(path)}]
+    head = [names[head]] if (head := model.get_output_embeddings()) else []
+    if not set(beside) - set(head):
+        raise InputError(
+            "This model's vision tower cannot be told from its language model. Add --quantize-vision to quantize both."
+        )
+    return tuple(dict.fromkeys([*beside, *head]))
+
+
+def _saved_bits(checkpoint: Checkpoint) -> int | None:
+    """Of a checkpoint that is quantized already. Where its config does not say, the safe guess is 8."""
+    settings = checkpoint.config.get("quantization_config")
+    return (settings.get("bits") or (4 if settings.get("load_in_4bit") else 8)) if settings else None
 
 
 def _needs_own_code(checkpoint: Checkpoint) -> bool:

@@ -1,17 +1,19 @@
 """A loaded VLM with its processor, and the few ways in which families differ."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from PIL.Image import Image
 
-from vlmbias.errors import InputError, VlmbiasError
+from vlmbias.errors import InputError
 from vlmbias.observers.chat import ChatFormat
+from vlmbias.observers.devices import working_devices
+from vlmbias.observers.precision import Overflow
 from vlmbias.observers.spellings import Tokens
+from vlmbias.observers.vlm.head import Head
 
 Inputs = dict[str, torch.Tensor]
 
@@ -22,6 +24,7 @@ class Network:
     def __init__(self, model: Any, chat: ChatFormat) -> None:
         self.model = model
         self.chat = chat
+        self.devices = working_devices(model)
         self.text_config = model.config.get_text_config()
         self.is_encoder_decoder = is_encoder_decoder(model.config.to_dict())
         self.has_qformer = hasattr(model, "qformer")
@@ -30,13 +33,13 @@ class Network:
         """Every token of the prompt, the image's too, attends to all the others."""
         parameters = inspect.signature(model.forward).parameters
         self.cache_argument = "cache" if "cache" in parameters else "past_key_values"
-        self._keeps_logits = "logits_to_keep" in parameters or (self.has_qformer and not self.is_encoder_decoder)
-        generation = getattr(model, "language_model", model) if self.has_qformer else model
-        ends = np.ravel([generation.generation_config.eos_token_id]).tolist()
-        self.end_tokens = sorted({*ends, chat.tokenizer.eos_token_id} - {None})
+        self.keeps_logits = "logits_to_keep" in parameters or (self.has_qformer and not self.is_encoder_decoder)
+        """Whether it can leave out the logits of positions that are not read."""
+        self.end_tokens = sorted({*end_tokens_of(model), *chat.end_tokens})
+        self._head = Head(model)
 
-    def process(self, images: Sequence[Image], text: str) -> Inputs:
-        """The processor's output for images of one size, which therefore need no padding."""
+    def process(self, images: Sequence[Image], text: str, **options: Any) -> Inputs:
+        """The processor's output, on the CPU. Images that take different numbers of tokens need `padding=True`."""
         prompt = self.chat.prompt(text)
         inputs = self.chat.processor(
             text=[prompt] * len(images),
@@ -44,6 +47,7 @@ class Network:
             add_special_tokens=self.chat.adds_special_tokens(prompt),
             return_tensors="pt",
             **self.chat.image_options(images[0]),
+            **options,
         )
         self._check_length(inputs["input_ids"].shape[1])
         return {name: value for name, value in inputs.items() if name != "labels" and torch.is_tensor(value)}
@@ -55,9 +59,13 @@ class Network:
         if room and count > room and not is_stretched:
             raise InputError(f"An image and the prompt take {count:,} tokens, and the model reads {room:,}.")
 
-    def on_device(self, inputs: Inputs) -> Inputs:
-        device, dtype = self.model.device, self.model.dtype
-        return {name: t.to(device, dtype if t.is_floating_point() else None) for name, t in inputs.items()}
+    def on_device(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self._placed(value) if torch.is_tensor(value) else value for name, value in inputs.items()}
+
+    def _placed(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A dimension that only repeats its values is moved once, and repeated there."""
+        distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+        return distinct.to(self.devices[0], self.model.dtype if tensor.is_floating_point() else None).expand_as(tensor)
 
     def with_reply(self, inputs: Inputs, reply: Tokens) -> Inputs:
         """The inputs, followed by these tokens of the model's reply."""
@@ -81,50 +89,38 @@ class Network:
 
         Returns their log-probabilities, as images x tokens for each position, and the key-value cache.
         """
-        tokens = sorted({token for tokens in wanted.values() for token in tokens})
-        with self._exact_logits(tokens):
+        tokens = [token for options in wanted.values() for token in options]
+        with self._head.in_float32(sorted(set(tokens))):
             logits, cache = self.logits(inputs, list(wanted) or [-1])
-        found = []
-        for index, options in enumerate(wanted.values()):
-            row = logits[:, index].float()
-            found.append((row[:, list(options)] - row.logsumexp(-1, keepdim=True)).cpu().numpy())
-        return found, cache
+        if not wanted:
+            return [], cache
+        places = [place for place, options in enumerate(wanted.values()) for _ in options]
+        logits = logits.float()
+        totals = logits.logsumexp(-1)[:, places]
+        found, totals = torch.stack([logits[:, places, tokens], totals]).cpu().numpy()
+        if not np.isfinite(totals).all():
+            raise Overflow(self.model.dtype)
+        return np.split(found - totals, np.cumsum([len(options) for options in wanted.values()])[:-1], axis=1), cache
 
-    def logits(self, inputs: Mapping[str, Any], positions: Sequence[int]) -> tuple[torch.Tensor, Any]:
+    def logits(self, inputs: Mapping[str, Any], positions: list[int]) -> tuple[torch.Tensor, Any]:
         """Projects onto the vocabulary at these positions alone, where the model allows it."""
-        if self._keeps_logits:
-            keep = 1 if list(positions) == [-1] else torch.tensor(positions)
-            output = self.model(**inputs, logits_to_keep=keep)
-            logits = output.logits
-        else:
-            output = self.model(**inputs)
-            logits = output.logits[:, list(positions)]
-        if logits.isnan().any():
-            raise VlmbiasError("The model's output is NaN, so it overflows in this dtype. Try --dtype float32.")
-        return logits, output.get(self.cache_argument)
+        if self.keeps_logits:
+            # A list, since accelerate would move a tensor to the first GPU, and the hidden states are on the last.
+            output = self.model(**self.on_device(inputs), logits_to_keep=1 if positions == [-1] else positions)
+            return output.logits, output.get(self.cache_argument)
+        output = self.model(**self.on_device(inputs))
+        return output.logits[:, positions], output.get(self.cache_argument)
 
-    @contextmanager
-    def _exact_logits(self, tokens: list[int]) -> Iterator[None]:
-        """Project onto these tokens in float32. In 16 bits options often tie, and the earlier one would always win."""
 
-        def refine(head: Any, arguments: tuple[torch.Tensor], logits: torch.Tensor) -> torch.Tensor:
-            bias = None if head.bias is None else head.bias[tokens].float()
-            hidden = arguments[0].to(head.weight.device, torch.float32)
-            logits = logits.float()
-            logits[..., tokens] = torch.nn.functional.linear(hidden, head.weight[tokens].float(), bias).to(
-                logits.device
-            )
-            return logits
+def language_model(model: Any) -> Any:
+    """The part of a VLM that reads the tokens."""
+    return model.language_model if hasattr(model, "qformer") else model.get_decoder()
 
-        head = self.model.get_output_embeddings()
-        # An adapter wraps the head, and puts layers of its own beside it.
-        layers = [layer for layer in head.modules() if type(layer) is torch.nn.Linear] if head and tokens else []
-        with ExitStack() as hooks:
-            for layer in layers:
-                is_16_bit = not layer.weight.is_meta and layer.weight.element_size() == 2
-                if is_16_bit and layer.weight.shape == head.weight.shape:
-                    hooks.enter_context(layer.register_forward_hook(refine))
-            yield
+
+def end_tokens_of(model: Any) -> list[int]:
+    """Those of a loaded model's generation config."""
+    owner = model.language_model if hasattr(model, "qformer") else model
+    return [token for token in np.ravel([owner.generation_config.eos_token_id]).tolist() if token is not None]
 
 
 def is_encoder_decoder(config: Mapping[str, Any]) -> bool:

@@ -2,35 +2,48 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
-import numpy as np
 import torch
-import transformers
 from PIL.Image import Image
 
 from vlmbias.errors import InputError, VlmbiasError, first_line, is_out_of_memory
-from vlmbias.files import content_key
 from vlmbias.observers.chat import ChatFormat
 from vlmbias.observers.checkpoints import Checkpoint
-from vlmbias.observers.devices import choose_device, choose_dtype
+from vlmbias.observers.devices import choose_device, choose_dtype, working_devices
 from vlmbias.observers.encoder import processing_digest
-from vlmbias.observers.feature_cache import FeatureCache, FeaturesInMemory
+from vlmbias.observers.feature_cache import FeatureCache, FeaturesInMemory, feature_identity
+from vlmbias.observers.precision import Overflow
 from vlmbias.observers.protocols import Comparison, Observer, Question, Scores, generated
-from vlmbias.observers.spellings import Reads, Spellings, Tokens
+from vlmbias.observers.spellings import Spellings, Tokens
+from vlmbias.observers.vlm.checking import Checker
 from vlmbias.observers.vlm.loading import check_options, load_model, load_processor
-from vlmbias.observers.vlm.network import Network, is_encoder_decoder
-from vlmbias.observers.vlm.paths import FastPath, PlainPath, reply_gaps, score_gaps
+from vlmbias.observers.vlm.network import Network, end_tokens_of, is_encoder_decoder
+from vlmbias.observers.vlm.paths import FastPath, PlainPath
+from vlmbias.observers.vlm.pruning import PrunedNetwork
 from vlmbias.options import FOR_ENCODERS, ModelOptions
-from vlmbias.runs.records import ObserverRecord
+from vlmbias.runs.records import QUANTIZED, ObserverRecord
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_ANY_TOKENS = range(16)
-# Features that 0.1.0 cached may come from a model with a hook, so they have another key.
-_FEATURES_VERSION = 2
+
+@dataclass(frozen=True)
+class _Kind:
+    """What a batch asks of the fast path."""
+
+    task: str
+    branching: int
+    """Its sequences part not at all (0), in the reply (1), or in the question (2)."""
+    images: int
+    """1, or 2 for several."""
+
+    @property
+    def covered(self) -> set["_Kind"]:
+        """The kinds that need no check of their own once this has passed."""
+        return {_Kind(self.task, branching, images) for branching in (0, self.branching) for images in (1, self.images)}
 
 
 class VlmObserver(Observer):
@@ -47,15 +60,21 @@ class VlmObserver(Observer):
             self.dtype = choose_dtype(options.dtype, self.device, saved)
         else:
             self.model, processor = loaded
-            self.device, self.dtype = self.model.device, str(self.model.dtype).removeprefix("torch.")
+            self.device, self.dtype = working_devices(self.model)[0], str(self.model.dtype).removeprefix("torch.")
         self.chat = ChatFormat(
-            processor, tiling=options.tiling, is_encoder_decoder=is_encoder_decoder(checkpoint.config)
+            processor,
+            tiling=options.tiling,
+            is_encoder_decoder=is_encoder_decoder(checkpoint.config),
+            end_tokens=end_tokens_of(self.model) if loaded else checkpoint.end_tokens(),
         )
         unpinned = processing_digest(processor.image_processor) if loaded else checkpoint.base_record
         self._preprocessing = self.chat.preprocessing | unpinned
+        if options.quantize:
+            self._preprocessing[QUANTIZED] = "all" if options.quantize_vision else "language model"
         self._plain: PlainPath | None = None
-        self._fast: FastPath | None = None
-        self._checked: set[tuple[str, int]] = set()
+        self._checker: Checker | None = None
+        """It holds the fast path, and is dropped with it."""
+        self._checked: set[_Kind] = set()
 
     @classmethod
     def from_loaded(cls, checkpoint: Checkpoint, model: Any, processor: Any, options: ModelOptions) -> Self:
@@ -85,8 +104,11 @@ class VlmObserver(Observer):
         )
 
     def batch_size(self, ability: str) -> int:
-        # A CPU gains little from more when it reads a prompt. Each generated token loads all the weights, though.
-        return 32 if ability == "generate" or self.device.type == "cuda" else 8
+        """The most. A batch is split further where free memory is short."""
+        # More gains little when a prompt is read. Each generated token loads all the weights, though.
+        if self.device.type == "cuda":
+            return 128 if ability == "generate" else 64
+        return 32 if ability == "generate" else 8
 
     def render(self, question: Question) -> str:
         return self.chat.render(question)
@@ -97,7 +119,7 @@ class VlmObserver(Observer):
                 log.info("Loading %s (%s, %s).", self.checkpoint.name, self.dtype, self.device.type)
                 self.model = load_model(self.checkpoint, self.options, self.device, self.dtype)
             self._plain = PlainPath(Network(self.model, self.chat))
-            self._fast = None if self.options.plain else self._new_fast_path()
+            self._checker = None if self.options.plain else self._new_checker()
 
     def fetch(self) -> None:
         self.checkpoint.fetch()
@@ -109,68 +131,67 @@ class VlmObserver(Observer):
         return self._score(images, Spellings(self.chat, questions, letters=False))
 
     def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
-        def gaps(replies: Any) -> np.ndarray:
-            if not replies[-1][-1].steps:  # the model's own `generate` wrote them, and only the features are reused
-                return self._scoring_gaps(images[-1:], {questions[-1].text: {(): _ANY_TOKENS}})
-            return reply_gaps(self._plain_path, images[-1], questions[-1], replies[-1][-1])
-
         def text(question: Question, tokens: Tokens) -> str:
             # The end token is not among them, so a reply that has ended is shorter than the limit.
             return generated(self.chat.reply_text(question, tokens), cut_off=len(tokens) >= question.max_tokens)
 
-        replies = self._run(("generate", int(len(questions) > 1)), lambda path: path.generate(images, questions), gaps)
+        replies = self._run(
+            _Kind("generate", branching=int(len(questions) > 1), images=min(len(images), 2)),
+            lambda path: path.generate(images, questions),
+            lambda checker, replies: checker.replies(images, questions, replies),
+        )
         return [[text(q, reply.tokens) for q, reply in zip(questions, row, strict=True)] for row in replies]
 
     def selftest(self, images: Sequence[Image], questions: dict[str, Sequence[Question]]) -> list[Comparison]:
         """Compare the two paths on every image, for the questions of each ability."""
-        plain, replies = self._plain_path, questions["generate"]
-        self._fast = fast = self._fast or self._new_fast_path()
-        gaps = {}
+        self.load()
+        checker, found = self._checker or self._new_checker(), {}
         try:
             for name in ("letters", "labels"):
-                spellings = Spellings(self.chat, questions[f"score_{name}"], letters=name == "letters")
-                gaps[name] = self._scoring_gaps(images, spellings.reads)
-            if fast.shares_prefix:
-                rows = zip(images, fast.generate(images, replies), strict=True)
-                pairs = [(image, *pair) for image, row in rows for pair in zip(replies, row, strict=True)]
-                gaps["replies"] = np.concatenate([reply_gaps(plain, *pair) for pair in pairs])
+                reads = Spellings(self.chat, questions[f"score_{name}"], letters=name == "letters").reads
+                found[name] = checker.scores(images, reads, checker.fast.score(images, reads), whole=True)
+            if checker.fast.shares_prefix:
+                asked = questions["generate"]
+                found["replies"] = checker.replies(images, asked, checker.fast.generate(images, asked), whole=True)
+        except Overflow:
+            raise
         except Exception as error:
             raise VlmbiasError(f"The comparison failed ({first_line(error)}). Try `measure --plain`.") from error
-        return [self._compare(f"{name}: fast against plain", values) for name, values in gaps.items()]
+        return [replace(each, name=f"{name}: {each.name}") for name, own in found.items() for each in own]
 
     def _score(self, images: Sequence[Image], spellings: Spellings) -> list[list[Scores | None]]:
         reads = spellings.reads
-        text = list(reads)[-1]
-        # A reply costs the plain path a pass, and its starts come free. The longest reaches furthest, and the last
-        # follows the others in a tree, so it shows a mask that leaks.
-        ends = max(reads[text], key=len), list(reads[text])[-1]
-        sample = {text: {s: tokens for s, tokens in reads[text].items() if any(s == end[: len(s)] for end in ends)}}
+        branching = 2 if len(reads) > 1 else int(sum(map(len, reads.values())) > 1)
         found = self._run(
-            ("score", 2 if len(reads) > 1 else int(len(reads[text]) > 1)),
+            _Kind("score", branching, images=min(len(images), 2)),
             lambda path: path.score(images, reads),
-            lambda found: score_gaps(self._plain_path, images[-1], len(images) - 1, sample, found),
+            lambda checker, found: checker.scores(images, reads, found),
         )
         return spellings.add_up(found)
 
-    def _run(self, kind: tuple[str, int], work: Callable[[PlainPath], T], gaps: Callable[[T], np.ndarray]) -> T:
-        """Use the fast path for as long as it works. The first batch of each kind is compared with the plain path.
-
-        A kind is a task and how its sequences branch: not at all (0), in the reply (1), or in the question (2).
-        """
+    def _run(self, kind: _Kind, work: Callable[[PlainPath], T], check: Callable[[Checker, T], list[Comparison]]) -> T:
+        """Use the fast path for as long as it works. The first batch of each kind is compared with the plain path."""
         plain = self._plain_path
-        if self._fast is not None:
+        if self._checker is not None:
             try:
-                result = work(self._fast)
-                if kind in self._checked or (comparison := self._compare("", gaps(result))).passed:
-                    self._checked |= {kind, (kind[0], 0)}
+                result = work(self._checker.fast)
+                comparisons = [] if kind in self._checked else check(self._checker, result)
+                if not (failed := [comparison for comparison in comparisons if not comparison.passed]):
+                    self._checked |= kind.covered
+                    self.rounding = max([self.rounding, *(comparison.difference for comparison in comparisons)])
                     return result
-                cause = f"its log-probabilities were {comparison.difference:.3g} from the plain path's"
+                cause = f"its log-probabilities were {failed[0].difference:.3g} from the plain path's"
             except Exception as error:
                 if is_out_of_memory(error) or isinstance(error, InputError):
                     raise
                 cause = first_line(error)
+            result = self._run_plain(work, plain)  # if this fails too, the fault is not the fast path's
             log.warning("The fast path is off for this model (%s). The plain path takes over, more slowly.", cause)
-            self._fast = None
+            self._checker = None
+            return result
+        return self._run_plain(work, plain)
+
+    def _run_plain(self, work: Callable[[PlainPath], T], plain: PlainPath) -> T:
         try:
             return work(plain)
         except (RuntimeError, ValueError, TypeError, IndexError) as error:
@@ -180,27 +201,16 @@ class VlmObserver(Observer):
                 f"{self.checkpoint.name} failed on an image and a prompt: {first_line(error)}"
             ) from error
 
-    def _scoring_gaps(self, images: Sequence[Image], reads: Reads) -> np.ndarray:
-        assert self._fast is not None
-        found = self._fast.score(images, reads)
-        return np.concatenate([score_gaps(self._plain_path, im, row, reads, found) for row, im in enumerate(images)])
-
-    def _compare(self, name: str, gaps: np.ndarray) -> Comparison:
-        """In float32 every value must agree. With fewer bits single values stray, so their mean is what counts."""
-        if self.dtype == "float32" and not self.record.quantization:
-            return Comparison(name, float(gaps.max()), 1e-3)
-        is_fine = self.dtype == "float16" and not self.record.quantization
-        return Comparison(name, float(gaps.mean()), 0.1 if is_fine else 0.5)
-
     @property
     def _plain_path(self) -> PlainPath:
         self.load()
         assert self._plain is not None
         return self._plain
 
-    def _new_fast_path(self) -> FastPath:
+    def _new_checker(self) -> Checker:
         settings = self.chat.processor.image_processor.to_json_string(), self.model.config.to_json_string()
-        versions = transformers.__version__, torch.__version__, _FEATURES_VERSION
-        identity = content_key(self.record.model_dump(), settings, self.device.type, versions)
+        identity = feature_identity(self.record.model_dump(), settings, self.device.type)
         # A loaded model may have hooks or patches that `identity` knows nothing of.
-        return FastPath(self._plain_path.network, identity, FeatureCache() if self.is_pinned else FeaturesInMemory())
+        store = FeatureCache() if self.is_pinned else FeaturesInMemory()
+        fast = FastPath(PrunedNetwork(self.model, self.chat), identity, store)
+        return Checker(self._plain_path, fast, "quantized" if self.record.quantization else self.dtype)

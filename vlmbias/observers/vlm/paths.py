@@ -1,11 +1,9 @@
-"""The plain and the fast path over any batch of images, and how far apart their answers are."""
+"""The plain and the fast path over any batch of images."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,12 +11,19 @@ from PIL.Image import Image
 
 from vlmbias.observers.feature_cache import FeatureStore
 from vlmbias.observers.kernels import tuned_kernels
+from vlmbias.observers.precision import full_float32
 from vlmbias.observers.protocols import Question
-from vlmbias.observers.spellings import Found, Reads, Tokens
+from vlmbias.observers.spellings import Found, Reads
 from vlmbias.observers.vlm import plain
 from vlmbias.observers.vlm.features import Encoder
+from vlmbias.observers.vlm.layouts import Layouts
+from vlmbias.observers.vlm.memory import Memory, Work
 from vlmbias.observers.vlm.network import Inputs, Network
-from vlmbias.observers.vlm.prefix import Reply, SharedPrefix
+from vlmbias.observers.vlm.prefix import Reply, SharedPrefix, tree_tokens
+
+T = TypeVar("T")
+InputsFor = Callable[[str], Inputs]
+"""Gives the model's inputs for a batch of images and a question's text."""
 
 
 class PlainPath:
@@ -26,40 +31,56 @@ class PlainPath:
 
     def __init__(self, network: Network) -> None:
         self.network = network
+        self.layouts = Layouts(network)
+        self.memory = Memory(network)
 
     def score(self, images: Sequence[Image], reads: Reads) -> Found:
         found = {(text, reply): np.empty((len(images), len(t))) for text in reads for reply, t in reads[text].items()}
-        for group in self._groups(images):
-            with torch.inference_mode(), self._seeing([images[row] for row in group]) as inputs_for:
-                for key, values in self._score(inputs_for, reads).items():
-                    found[key][group] = values
+        with torch.inference_mode(), full_float32():
+            batches = self._map(lambda _, inputs_for: self._score(inputs_for, reads), images, reads, self._work(reads))
+        for rows, values in batches:
+            for key in found:
+                found[key][rows] = values[key]
         return found
 
     def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Reply]]:
         """`result[image][question]`."""
+
+        def answer(rows: list[int], inputs_for: InputsFor) -> list[list[Reply]]:
+            seeds = [[q.seed_for(images[row]) if q.temperature else 0 for row in rows] for q in questions]
+            return self._generate(inputs_for, questions, seeds)
+
+        work = Work(max(question.max_tokens for question in questions), positions=1, keeps_cache=True)
+        with torch.inference_mode(), full_float32():
+            batches = self._map(answer, images, [question.text for question in questions], work)
         replies: dict[int, list[Reply]] = {}
-        for group in self._groups(images):
-            seeds = [[q.seed_for(images[row]) if q.temperature else 0 for row in group] for q in questions]
-            with torch.inference_mode(), self._seeing([images[row] for row in group]) as inputs_for:
-                by_question = self._generate(inputs_for, questions, seeds)
-            replies.update(zip(group, map(list, zip(*by_question, strict=True)), strict=True))
+        for rows, by_question in batches:
+            replies.update(zip(rows, map(list, zip(*by_question, strict=True)), strict=True))
         return [replies[row] for row in range(len(images))]
 
-    def _groups(self, images: Sequence[Image]) -> list[list[int]]:
-        groups = defaultdict(list)
+    def _map(
+        self, answer: Callable[[list[int], InputsFor], T], images: Sequence[Image], texts: Iterable[str], work: Work
+    ) -> list[tuple[list[int], T]]:
+        """Call `answer` on batches that need no padding and fit in memory. Returns each one's rows and result."""
+        groups, results = defaultdict(list), []
         for row, image in enumerate(images):
             groups[image.size].append(row)
-        return list(groups.values())
+        for group in groups.values():
+            one = self.layouts.inputs([images[group[0]]], max(texts, key=len))
+            need = max(self.memory.for_tower(one), self.memory.for_language_model(one, work))
+            for rows in self.memory.batches(group, [need] * len(group)):
+                results.append((rows, answer(rows, partial(self.network.process, [images[row] for row in rows]))))
+        return results
 
-    @contextmanager
-    def _seeing(self, images: Sequence[Image]) -> Iterator[Callable[[str], Inputs]]:
-        yield lambda text: self.network.on_device(self.network.process(images, text))
+    def _work(self, reads: Reads) -> Work:
+        longest = max(len(reply) for replies in reads.values() for reply in replies)
+        return Work(longest, positions=longest + 1, keeps_cache=False)
 
-    def _score(self, inputs_for: Callable[[str], Inputs], reads: Reads) -> Found:
+    def _score(self, inputs_for: InputsFor, reads: Reads) -> Found:
         return plain.score(self.network, inputs_for, reads)
 
     def _generate(
-        self, inputs_for: Callable[[str], Inputs], questions: Sequence[Question], seeds: Sequence[Sequence[int]]
+        self, inputs_for: InputsFor, questions: Sequence[Question], seeds: Sequence[Sequence[int]]
     ) -> list[list[Reply]]:
         return [
             [Reply(tokens, ()) for tokens in plain.generate(self.network, inputs_for(q.text), q, own_seeds)]
@@ -70,48 +91,38 @@ class PlainPath:
 class FastPath(PlainPath):
     """Each image is encoded once, and what its questions share is read once."""
 
-    def __init__(self, network: Network, identity: str, cache: FeatureStore) -> None:
+    def __init__(self, network: Network, identity: str, store: FeatureStore) -> None:
         super().__init__(network)
-        self.encoder = Encoder(network, identity, cache)
+        self.encoder = Encoder(network, self.layouts, self.memory, identity, store)
         self.shares_prefix = not (network.has_qformer or network.is_encoder_decoder)
         self._kernels = tuned_kernels(network.model)
 
-    def _groups(self, images: Sequence[Image]) -> list[list[int]]:
-        return self.encoder.groups(images)
+    def _map(
+        self, answer: Callable[[list[int], InputsFor], T], images: Sequence[Image], texts: Iterable[str], work: Work
+    ) -> list[tuple[list[int], T]]:
+        results = []
+        with self._kernels, self.encoder.features(images) as features:
+            for group in self.layouts.groups(images):
+                one = self.layouts.inputs([images[group[0]]], max(texts, key=len))
+                for rows in self.memory.batches(group, [self.memory.for_language_model(one, work)] * len(group)):
+                    with self.encoder.tower.playing([features[row] for row in rows]):
+                        results.append((rows, answer(rows, partial(self.layouts.inputs, [images[r] for r in rows]))))
+        return results
 
-    @contextmanager
-    def _seeing(self, images: Sequence[Image]) -> Iterator[Callable[[str], Inputs]]:
-        with self._kernels, self.encoder.playing(self.encoder.features(images)):
-            yield partial(self.encoder.inputs, images)
+    def _work(self, reads: Reads) -> Work:
+        positions = sum(map(len, reads.values()))
+        if not self.shares_prefix or positions == 1:
+            return super()._work(reads)
+        return Work(tree_tokens(self.network), min(positions, tree_tokens(self.network)), keeps_cache=True)
 
-    def _score(self, inputs_for: Callable[[str], Inputs], reads: Reads) -> Found:
+    def _score(self, inputs_for: InputsFor, reads: Reads) -> Found:
         if not self.shares_prefix:
             return super()._score(inputs_for, reads)
         return SharedPrefix(self.network, inputs_for).score(reads)
 
     def _generate(
-        self, inputs_for: Callable[[str], Inputs], questions: Sequence[Question], seeds: Sequence[Sequence[int]]
+        self, inputs_for: InputsFor, questions: Sequence[Question], seeds: Sequence[Sequence[int]]
     ) -> list[list[Reply]]:
         if not self.shares_prefix:
             return super()._generate(inputs_for, questions, seeds)
         return SharedPrefix(self.network, inputs_for).generate(questions, seeds)
-
-
-def score_gaps(reference: PlainPath, image: Image, row: int, reads: Reads, found: Found) -> np.ndarray:
-    """How far each log-probability in one row of `found` is from the plain path's."""
-    expected = reference.score([image], reads)
-    return np.concatenate([_gaps(found[key][row], values[0]) for key, values in expected.items()])
-
-
-def reply_gaps(reference: PlainPath, image: Image, question: Question, reply: Reply) -> np.ndarray:
-    """The same for a reply's tokens. Comparing the texts would fail on any near tie."""
-    opening = reference.network.chat.opening_tokens(question)
-    starts: Iterator[Tokens] = itertools.accumulate(((token,) for token, _ in reply.steps), initial=opening)
-    steps = list(zip(starts, reply.steps, strict=False))
-    reads = {question.text: {start: [token] for start, (token, _) in steps}}
-    found = {(question.text, start): np.array([[value]]) for start, (_, value) in steps}
-    return score_gaps(reference, image, 0, reads, found)
-
-
-def _gaps(found: Any, expected: Any) -> np.ndarray:
-    return np.abs(np.subtract(found, expected, out=np.zeros(len(expected)), where=found != expected))

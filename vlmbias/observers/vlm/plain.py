@@ -3,15 +3,10 @@
 import itertools
 from collections.abc import Callable, Sequence
 
-from transformers import LogitsProcessorList
-
 from vlmbias.observers.protocols import Question
 from vlmbias.observers.spellings import Found, Reads, Tokens
 from vlmbias.observers.vlm.network import Inputs, Network
-from vlmbias.observers.vlm.sampling import Sampler
-
-# A model's own generation settings would otherwise bend the reply away from greedy decoding.
-_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0, "min_length": 0}
+from vlmbias.observers.vlm.sampling import Sampler, generate_with
 
 
 def score(network: Network, inputs_for: Callable[[str], Inputs], reads: Reads) -> Found:
@@ -35,14 +30,9 @@ def score(network: Network, inputs_for: Callable[[str], Inputs], reads: Reads) -
 def generate(network: Network, inputs: Inputs, question: Question, seeds: Sequence[int]) -> list[Tokens]:
     """Each image's reply after the opening, without its end token."""
     inputs = network.with_reply(inputs, network.chat.opening_tokens(question))
-    sequences = network.model.generate(
-        **inputs,
-        **_GREEDY,
-        max_new_tokens=question.max_tokens,
-        eos_token_id=network.end_tokens,
-        pad_token_id=network.end_tokens[0],
-        logits_processor=LogitsProcessorList([Sampler(question.temperature, seeds)]),
-        return_dict_in_generate=False,
+    sampler = Sampler(question.temperature, seeds)
+    sequences = generate_with(
+        network.model, network.on_device(inputs), sampler, question.max_tokens, network.end_tokens
     )
     given = inputs.get("decoder_input_ids", inputs["input_ids"]).shape[1]
     return [

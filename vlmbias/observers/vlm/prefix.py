@@ -1,7 +1,7 @@
 """Running the tokens that questions share once, and the rest from their key-value cache."""
 
-import copy
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,16 +10,23 @@ from typing import Any
 import numpy as np
 import torch
 
+from vlmbias.observers.precision import Overflow
 from vlmbias.observers.protocols import Question
 from vlmbias.observers.spellings import Found, Reads, Tokens
+from vlmbias.observers.vlm.forking import fork
 from vlmbias.observers.vlm.network import PER_TOKEN, Inputs, Network
 from vlmbias.observers.vlm.sampling import Sampler
 
 Wanted = Mapping[Tokens, Sequence[int]]
 """For whole sequences of tokens, the next tokens whose probabilities are wanted."""
 
-# Larger trees waste more attention on tokens that are masked from each other, and smaller ones need more passes.
-_TREE_TOKENS = 192
+
+def tree_tokens(network: Network) -> int:
+    """The most tokens of different branches that are read in one pass.
+
+    More would waste attention on tokens that are masked from each other. A wider model has more other work to each.
+    """
+    return max(192, network.text_config.hidden_size // 4)
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,9 @@ class State:
     """Of the next token. It is not `length` where an image has rotary positions of its own, as in Qwen-VL."""
     rows: int
 
-    def fork(self) -> "State":
-        """Reading on changes a cache in place, and a sliding window or a recurrent state cannot be wound back."""
-        return replace(self, cache=copy.deepcopy(self.cache))
+    def fork(self, *, is_last_pass: bool = False) -> "State":
+        """Reading on changes a cache, and a sliding window or a recurrent state cannot be wound back."""
+        return replace(self, cache=fork(self.cache, is_last_pass=is_last_pass))
 
 
 @dataclass(frozen=True)
@@ -97,7 +104,8 @@ class SharedPrefix:
 
     def _begin(self, text: str, stem: Tokens, wanted: Wanted, values: dict[Tokens, np.ndarray]) -> State:
         here = {-1: wanted[stem]} if stem in wanted else {}
-        state, found = self._read_stem(text, stem, lambda inputs: self.network.forward(inputs, here))
+        goes_on = {"use_cache": len(wanted) > len(here)}
+        state, found = self._read_stem(text, stem, lambda inputs: self.network.forward(inputs | goes_on, here))
         values.update((stem, value) for value in found)
         return state
 
@@ -117,10 +125,9 @@ class SharedPrefix:
         return State(cache, len(stem), position, len(inputs["input_ids"])), result
 
     def _branch(self, state: State, wanted: Wanted, values: dict[Tokens, np.ndarray]) -> None:
-        """Read on from a state that all these sequences start with, and use that state up."""
-        parts = list(self._partition(state, wanted))
-        for index, (part, is_tree) in enumerate(parts):
-            own = state.fork() if index + 1 < len(parts) else state
+        """Read on from a state that all these sequences start with."""
+        for part, is_tree in self._partition(state, wanted):
+            own = state.fork(is_last_pass=is_tree or len(part) == 1)
             if is_tree:
                 self._read_tree(own, part, values)
                 continue
@@ -157,7 +164,8 @@ class SharedPrefix:
         kinds = set(getattr(config, "layer_types", None) or ["sliding_attention" if window else "full_attention"])
         if config._attn_implementation not in ("sdpa", "eager") or kinds - {"full_attention", "sliding_attention"}:
             return 0
-        return min(_TREE_TOKENS, window - state.length - 1) if window and "sliding_attention" in kinds else _TREE_TOKENS
+        most = tree_tokens(self.network)
+        return min(most, window - state.length - 1) if window and "sliding_attention" in kinds else most
 
     def _read_tree(self, state: State, wanted: Wanted, values: dict[Tokens, np.ndarray]) -> None:
         """One pass over many continuations, in which a token sees the cache and its own ancestors."""
@@ -168,15 +176,12 @@ class SharedPrefix:
             if node[:-1] in nodes:
                 sees[index] = sees[nodes[node[:-1]]]
             sees[index, state.length + index] = True
-        model = self.network.model
-        mask = torch.zeros(sees.shape, dtype=model.dtype).masked_fill(
-            torch.from_numpy(~sees), torch.finfo(model.dtype).min
-        )
+        mask = torch.zeros(sees.shape).masked_fill(torch.from_numpy(~sees), torch.finfo(self.network.model.dtype).min)
         inputs, _ = self._continue(state, torch.tensor([[node[-1] for node in nodes]] * state.rows))
         inputs["position_ids"] = inputs["position_ids"].new_tensor(
             [[state.position + len(n) - 1 for n in nodes]] * state.rows
         )
-        inputs["attention_mask"] = mask.to(model.device).expand(state.rows, 1, -1, -1)
+        inputs["attention_mask"] = mask.expand(state.rows, 1, -1, -1)
         found, _ = self.network.forward(inputs, {nodes[s[state.length :]] - len(nodes): t for s, t in wanted.items()})
         values.update(zip(wanted, found, strict=True))
 
@@ -185,7 +190,7 @@ class SharedPrefix:
         rows, count = tokens.shape
         inputs = {"input_ids": tokens, "position_ids": (state.position + torch.arange(count)).repeat(rows, 1)}
         after = State(state.cache, state.length + count, state.position + count, rows)
-        return {**self.network.on_device(inputs), self.network.cache_argument: state.cache, "use_cache": True}, after
+        return {**inputs, self.network.cache_argument: state.cache, "use_cache": True}, after
 
     def _step(self, state: State, tokens: torch.Tensor) -> tuple[State, torch.Tensor]:
         inputs, after = self._continue(state, tokens)
@@ -200,6 +205,8 @@ class SharedPrefix:
             chosen = sampler(None, logits[:, -1]).argmax(-1, keepdim=True)
             logp = logits[:, -1].float().log_softmax(-1).gather(-1, chosen)
             for row, token, value in zip(active, chosen[:, 0].tolist(), logp[:, 0].tolist(), strict=True):
+                if not math.isfinite(value):
+                    raise Overflow(self.network.model.dtype)
                 steps[row].append((token, value))
             going = [index for index, row in enumerate(active) if steps[row][-1][0] not in ends]
             if not going or not remaining:

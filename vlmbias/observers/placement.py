@@ -1,0 +1,50 @@
+"""Where a transformers model's weights go: on one device if they fit there, and else spread by accelerate."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from transformers import AutoConfig
+
+from vlmbias.observers.checkpoints import Checkpoint, loading
+from vlmbias.observers.devices import free_memory
+
+log = logging.getLogger(__name__)
+
+_WORKING_SHARE = 0.1  # of the weights' bytes, which a GPU must have free beside them
+_WORKING_BYTES = 1.5e9
+
+
+def weightless_model(kind: Any, checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
+    """The checkpoint's modules on the `meta` device, which show its size and its parts at no cost."""
+    base = checkpoint.base or checkpoint
+    with loading(base.name), torch.device("meta"):
+        config = AutoConfig.from_pretrained(base.name, revision=base.hub_revision, trust_remote_code=trust_remote_code)
+        return kind.from_config(config, trust_remote_code=trust_remote_code)
+
+
+def weights_bytes(model: Any, dtype: str, bits: int | None = None, unquantized: tuple[str, ...] = ()) -> int:
+    """About what the weights take. With `bits`, linear layers are quantized, but for those in the named modules."""
+    size = getattr(torch, dtype).itemsize
+    total = size * sum(weight.numel() for weight in model.parameters())
+    for name, module in model.named_modules():
+        if (
+            bits
+            and isinstance(module, torch.nn.Linear)
+            and not any(f"{name}.".startswith(f"{n}.") for n in unquantized)
+        ):
+            total -= module.weight.numel() * (size - (bits + 0.5) / 8)  # the scales take up to half a bit more
+    return int(total)
+
+
+def default_device_map(wanted: str, device: torch.device, needed_bytes: Callable[[], int]) -> Any:
+    """The first GPU that has room for the whole model. Layers on several would leave all but one idle at any time."""
+    if wanted != "auto" or device.type != "cuda":
+        return {"": device}
+    needed = needed_bytes()
+    for index in range(torch.cuda.device_count()):
+        if free_memory(gpu := torch.device("cuda", index)) >= needed * (1 + _WORKING_SHARE) + _WORKING_BYTES:
+            return {"": gpu}
+    log.info("No single GPU has room to spare beside %.1f GB of weights, so they are spread as needed.", needed / 1e9)
+    return "auto"
