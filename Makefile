@@ -46,5 +46,5 @@ test-vllm: $(VLLM_ENV)/.installed
 	. $(VLLM_ENV)/env.sh && OMP_NUM_THREADS=1 python -m pytest -n $(TEST_JOBS) tests/observers/test_families.py
 
 bench: install
-	$(BIN)/python benchmarks/speed.py --stimuli $(BENCH_STIMULI) \
+	$(BIN)/python -m benchmarks.speed --stimuli $(BENCH_STIMULI) \
 		$(if $(wildcard $(VLLM_ENV)/env.sh),--vllm-env $(VLLM_ENV)) $(BENCH_ARGS)
