@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 import transformers as hf
 
-from tests.tiny_models import templates, vocabularies
+from tests.tiny_models import generation, templates, vocabularies
 from tests.tiny_models.weights import randomize
 
 WIDTH = 64
@@ -64,9 +64,9 @@ def _llava(template):
     return _clip_llava(hf.LlavaConfig, hf.LlavaProcessor, hf.CLIPImageProcessor, "llama", template)
 
 
-def _llava_next():
+def _llava_next(decoder, template):
     classes = hf.LlavaNextConfig, hf.LlavaNextProcessor, hf.LlavaNextImageProcessor
-    return _clip_llava(*classes, "mistral", templates.LLAVA_NEXT, image_grid_pinpoints=GRIDS)
+    return _clip_llava(*classes, decoder, template, image_grid_pinpoints=GRIDS)
 
 
 def _llava_onevision():
@@ -263,13 +263,13 @@ def _smolvlm():
     )
 
 
-def _paligemma():
+def _paligemma(decoder, **text):
     images = hf.SiglipImageProcessor(size=SQUARE)
     images.image_seq_length = PATCHES
     processor = hf.PaliGemmaProcessor(images, vocabularies.gemma())
     config = hf.PaliGemmaConfig(
         vision_config={**SIGLIP},
-        text_config=_decoder("gemma", processor.tokenizer),
+        text_config=_decoder(decoder, processor.tokenizer, **text),
         image_token_index=processor.image_token_id,
         vocab_size=len(processor.tokenizer),
         projection_dim=WIDTH,
@@ -309,7 +309,8 @@ def _flan_t5(tokenizer):
 _RECIPES = {
     "llava": partial(_llava, templates.LLAVA),
     "llava-text-first": partial(_llava, templates.LLAVA_TEXT_FIRST),
-    "llava-next": _llava_next,
+    "llava-next": partial(_llava_next, "mistral", templates.LLAVA_NEXT),
+    "llava-next-vicuna": partial(_llava_next, "llama", templates.LLAVA),
     "llava-onevision": _llava_onevision,
     "qwen2.5-vl": _qwen2_5_vl,
     "qwen3-vl": _qwen3_vl,
@@ -319,8 +320,10 @@ _RECIPES = {
     "gemma4": _gemma4,
     "idefics3": _idefics3,
     "smolvlm": _smolvlm,
-    "paligemma": _paligemma,
-    "instructblip": partial(_instructblip, vocabularies.llama, partial(_decoder, "llama")),
+    "paligemma": partial(_paligemma, "gemma"),
+    # As in the real one, the sliding window is wider than any prompt.
+    "paligemma2": partial(_paligemma, "gemma2", query_pre_attn_scalar=8),
+    "instructblip": partial(_instructblip, vocabularies.instructblip_vicuna, partial(_decoder, "llama")),
     "instructblip-t5": partial(_instructblip, vocabularies.t5, _flan_t5),
 }
 FAMILIES = tuple(_RECIPES)
@@ -336,4 +339,5 @@ def build(family, folder):
         randomize(model, processor)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
+    generation.write_defaults(family, Path(folder), processor.tokenizer)
     return Path(folder)

@@ -1,10 +1,13 @@
 """One image and one question through transformers' own `generate`, as each family's documentation has it."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from PIL import Image
+from transformers import GenerationConfig
 
 
 @dataclass
@@ -41,11 +44,26 @@ def _inputs(model, processor, image, text):
     return inputs
 
 
-def reference(model, processor, image, text, max_new_tokens):
-    inputs = dict(_inputs(model, processor, image, text).to(model.device, dtype=model.dtype))
-    output = model.generate(
-        **inputs, max_new_tokens=max_new_tokens, do_sample=False, output_logits=True, return_dict_in_generate=True
+def _bare(defaults, tokenizer):
+    """A generation config that says where a reply starts and ends, and nothing on how tokens are chosen."""
+    ends = sorted({*np.ravel([defaults.eos_token_id]).tolist(), tokenizer.eos_token_id} - {None})
+    return GenerationConfig(
+        eos_token_id=ends, pad_token_id=ends[0], decoder_start_token_id=defaults.decoder_start_token_id
     )
+
+
+def reference(model, processor, image, text, max_new_tokens):
+    """The likeliest token at each step, whatever the checkpoint's generation config says."""
+    inputs = dict(_inputs(model, processor, image, text).to(model.device, dtype=model.dtype))
+    # `generate` fills in whatever a call leaves unsaid from the model's own defaults, so those have to go.
+    with ExitStack() as patches:
+        for part in model.modules():
+            if defaults := vars(part).get("generation_config"):
+                patches.enter_context(patch.object(part, "generation_config", _bare(defaults, processor.tokenizer)))
+        output = model.generate(
+            **inputs, max_new_tokens=max_new_tokens, output_logits=True, return_dict_in_generate=True
+        )
     tokens = output.sequences[0, -len(output.logits) :].tolist()
+    assert tokens == torch.cat(output.logits).argmax(-1).tolist()
     reply = processor.decode(tokens, skip_special_tokens=True)
     return Reference(inputs, tokens, reply, torch.cat(output.logits).float().log_softmax(-1))

@@ -50,6 +50,13 @@ def llama(**named):
     return _finished(tokenizer, [], named, adds_start=True)
 
 
+def instructblip_vicuna():
+    """Llama's, but `</s>` also starts a text and stands for the unknown."""
+    pieces = _with_byte_fallback(["<unk>", "<s>", "</s>"])
+    tokenizer = transformers.LlamaTokenizer(**pieces, bos_token="</s>", unk_token="</s>", pad_token="[PAD]")
+    return _finished(tokenizer, ["<unk>", "<s>"], {}, adds_start=True)
+
+
 def gemma(specials=(), adds_start=True, **named):
     """SentencePiece-like, without a dummy prefix. Two line breaks are one token."""
     pieces = _with_byte_fallback(["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "\n", "\n\n"])
