@@ -5,9 +5,11 @@ import json
 import pytest
 from transformers import AutoProcessor
 
-from tests.tiny_models import build
+import vlmbias
+from tests.tiny_models import build, picture
 from vlmbias.observers.adapters import find_model
 from vlmbias.observers.chat import ChatFormat
+from vlmbias.observers.checkpoints import Checkpoint
 from vlmbias.observers.protocols import Question
 
 
@@ -55,3 +57,37 @@ def test_a_label_may_end_with_the_turn(gemma):
 def test_end_tokens_are_those_that_the_tokenizer_has(gemma):
     processor = AutoProcessor.from_pretrained(gemma)
     assert ChatFormat(processor, end_tokens=(-1, 5, 10**6)).end_tokens == [processor.tokenizer.eos_token_id, 5]
+
+
+@pytest.mark.parametrize(
+    ("family", "labels", "expected"),
+    [
+        ("gemma3", ("car", "car key"), ["<end_of_turn>"]),
+        ("gemma3", ("car", "cat", "bird", "bicycle"), []),
+        ("llava", ("car", "car key"), []),
+        ("instructblip", ("car", "car key"), ["<s>", "</s>"]),
+    ],
+)
+def test_further_ends_are_named_only_where_they_count(tmp_path, family, labels, expected):
+    folder = build(family, tmp_path)
+    chat = ChatFormat(AutoProcessor.from_pretrained(folder), end_tokens=find_model(str(folder)).end_tokens())
+    assert chat.further_label_ends(labels) == expected
+
+
+@pytest.mark.parametrize(("other", "is_changed"), [("carkey", True), ("dog", False)])
+def test_trials_scored_without_the_further_ends_are_kept_apart(gemma, tmp_path, monkeypatch, other, is_changed):
+    (stimuli := tmp_path / "set").mkdir()
+    for seed, name in enumerate([f"car1-{other}1", f"{other}1-car1"]):
+        picture(seed).save(stimuli / f"{name}.png")
+
+    def stored_conditions():
+        vlmbias.measure(str(gemma), stimuli, readout="label", out=tmp_path / "run")
+        return json.loads((tmp_path / "run/run.json").read_text())["conditions"]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "end_tokens", lambda _: ())
+        (old,) = stored_conditions()
+    assert old["settings"] == {}
+    first, *new = stored_conditions()
+    assert first["key"] == old["key"]
+    assert [each["settings"] for each in new] == [{"end_tokens": ["<end_of_turn>"]}] * is_changed

@@ -95,7 +95,7 @@ class ChatFormat:
             space = " " if question.opening and not context[-1].isspace() else self._space_after(context)
             paths = [self._tokens_after(context, space + label) for label in question.choices]
             self._check_distinct(question.choices, paths)
-            starts = {path[:length] for path in paths for length in range(1, len(path))}
+            starts = _starts(paths)
             taken = starts | set(paths)
             self._paths[question] = [
                 [longer for end in self._label_ends if (longer := (*path, end)) not in taken]
@@ -104,6 +104,14 @@ class ChatFormat:
                 for path in paths
             ]
         return self._paths[question]
+
+    def further_label_ends(self, labels: Sequence[str]) -> list[str]:
+        """The end tokens that count in these labels' scores, beside the one that the tokenizer keeps for that alone."""
+        spellings = ([self._tokens_after(lead, space + x) for x in labels] for lead, space in (("a", " "), ("\n", "")))
+        if all(_starts(paths).isdisjoint(paths) for paths in spellings):
+            return []
+        usual = {self.tokenizer.eos_token_id} - {self.tokenizer.unk_token_id}
+        return self.tokenizer.convert_ids_to_tokens([token for token in self.end_tokens if token not in usual])
 
     def _apply_template(self, text: str) -> str:
         turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}
@@ -156,8 +164,9 @@ class ChatFormat:
     @cached_property
     def _label_ends(self) -> list[int]:
         marks = (self._tokens_after("a", mark) for mark in _LABEL_ENDS)
-        ends = {ids[0] for ids in marks if len(ids) == 1} | set(self.end_tokens)
-        return sorted(ends - {self.tokenizer.unk_token_id})
+        spelled = {ids[0] for ids in marks if len(ids) == 1} - {self.tokenizer.unk_token_id}
+        # InstructBLIP's Vicuna ends a reply with the token that also stands for the unknown.
+        return sorted({*spelled, *self.end_tokens})
 
     @cached_property
     def _reserved(self) -> tuple[str, ...]:
@@ -175,6 +184,10 @@ def decode_reply(tokenizer: Any, tokens: Sequence[int]) -> str:
             text += tokenizer.decode(list(tokens[start:place]), skip_special_tokens=True) + piece
             start = place + 1
     return text + tokenizer.decode(list(tokens[start:]), skip_special_tokens=True)
+
+
+def _starts(paths: Sequence[tuple[int, ...]]) -> set[tuple[int, ...]]:
+    return {path[:length] for path in paths for length in range(1, len(path))}
 
 
 def _find_tile(processor: Any) -> tuple[str, int] | None:

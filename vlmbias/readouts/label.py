@@ -1,9 +1,11 @@
 """The label readout: how likely the model is to go on with each label's own words."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from PIL.Image import Image
 
+from vlmbias.observers.chat import ChatFormat
 from vlmbias.observers.protocols import Question
 from vlmbias.readouts.base import Answer, Ask, Readout
 
@@ -11,6 +13,12 @@ from vlmbias.readouts.base import Answer, Ask, Readout
 class Label(Readout):
     name = "label"
     needs = "score_labels"
+
+    def settings(self) -> dict[str, Any]:
+        # Version 0.1.0 did not count these ends, so its trials keep their key only where there are none.
+        chat = getattr(self.observer, "chat", None)
+        ends = chat.further_label_ends(self.labels) if isinstance(chat, ChatFormat) else []
+        return {"end_tokens": ends} if ends else {}
 
     def render(self, ask: Ask) -> str:
         return self.observer.render(self._question(ask))
