@@ -6,6 +6,7 @@ from pathlib import Path
 from vlmbias.errors import InputError
 from vlmbias.files import user_path
 from vlmbias.observers.checkpoints import CONFIG_FILES, Checkpoint, find_checkpoint
+from vlmbias.observers.original_formats import refuse_original_format
 
 ADAPTER_CONFIG = "adapter_config.json"
 MERGE = "merge it into its base with peft's merge_and_unload(), save that in a new folder, and give the folder."
@@ -31,6 +32,7 @@ def find_model(
             raise InputError(f"{name} has an adapter's weights and no {ADAPTER_CONFIG}. Restore it, or remove them.")
         if base_model:
             raise InputError(f"--base-model is for a LoRA adapter, and {name} has no {ADAPTER_CONFIG}.")
+        refuse_original_format(found)
         return found
     adapter = found.read(ADAPTER_CONFIG)
     _check_kind(name, adapter)
@@ -42,6 +44,7 @@ def find_model(
         found.config_file != "config.json" or any(map(found.has, _BASE_WEIGHTS))
     )
     base = found if is_beside and not base_model else _find_base(name, adapter, base_model)
+    refuse_original_format(base)
     if base.config_file != "config.json" or "pretrained_cfg" in base.config:
         raise InputError(
             f"{name} is an adapter on a model of timm or open_clip. Load it in Python and pass it to vlmbias.measure, "

@@ -10,6 +10,7 @@ from typing import Any
 
 from vlmbias.errors import InputError, VlmbiasError, first_line
 from vlmbias.files import cache_dir, content_key, file_digest, user_path, write_whole
+from vlmbias.observers.gating import check_access, refuse_if_gated
 from vlmbias.runs.records import ADAPTER_BASE
 
 CONFIG_FILES = ("config.json", "open_clip_config.json")
@@ -62,11 +63,15 @@ class Checkpoint:
         with loading(self.name):
             return has_file(self.name, file, revision=self.revision)
 
+    def fetch_file(self, file: str) -> Path | None:
+        """Where one of its files lies, once it is downloaded. None if it has no such file."""
+        if not self.has(file):
+            return None
+        return Path(self.name, file) if self.is_local else _from_hub(self.name, self.revision, file)
+
     def read(self, file: str) -> dict[str, Any]:
         """One of its JSON files, which is empty if it is not there."""
-        if not self.has(file):
-            return {}
-        path = Path(self.name, file) if self.is_local else _from_hub(self.name, self.revision, file)
+        path = self.fetch_file(file)
         return read_config(path) if path else {}
 
     def end_tokens(self) -> tuple[int, ...]:
@@ -176,8 +181,10 @@ def loading(name: str) -> Iterator[None]:
     except VlmbiasError:
         raise
     except Exception as error:
+        refuse_if_gated(name, error)
         if "trust_remote_code" in str(error):
             raise InputError(f"{name} runs code of its own. If you trust it, add --trust-remote-code.") from error
+        check_access(name)
         kind = VlmbiasError if isinstance(error, MemoryError | RuntimeError) else InputError
         raise kind(f"Cannot load {name}: {first_line(error)}") from error
 
@@ -187,13 +194,12 @@ def _from_hub(name: str, revision: str | None, file: str) -> Path | None:
 
     try:
         return Path(hf_hub_download(name, file, revision=revision))
-    except errors.GatedRepoError as error:
-        raise InputError(f"{name} is gated. Accept its terms on the Hub, then run `hf auth login`.") from error
     except errors.RevisionNotFoundError as error:
         raise InputError(f"{name} has no revision {revision!r}.") from error
     except errors.RemoteEntryNotFoundError:
         return None
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, errors.HFValidationError) as error:
+        refuse_if_gated(name, error)
         at = f" at revision {revision}" if revision else ""
         raise _OutOfReach(
             f"Cannot find the model {name}{at}: it is no folder, is not cached, and the Hub did not give it. "

@@ -10,6 +10,7 @@ _FILES = {
     "AutoImageProcessor": ("preprocessor_config.json", "processor_config.json"),
     "AutoTokenizer": ("tokenizer_config.json",),
 }
+_TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json")
 
 
 def load_processor(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
@@ -42,6 +43,10 @@ def _has_own(checkpoint: Checkpoint, part: str) -> bool:
 
 
 def _load(kind: Any, checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
+    if kind is not transformers.AutoImageProcessor:
+        # transformers goes on without a template that it fails to download, and the model would get the bare question.
+        for file in _TEMPLATE_FILES:
+            checkpoint.fetch_file(file)
     with loading(checkpoint.name):
         return kind.from_pretrained(
             checkpoint.name, revision=checkpoint.hub_revision, trust_remote_code=trust_remote_code
