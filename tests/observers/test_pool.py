@@ -20,7 +20,9 @@ import vlmbias
 from tests.observers import pool_observers
 from tests.observers.pool_observers import Drifting, Signing, Stalling, Versatile
 from tests.simulated import PixelReader, write_set
+from tests.tiny_models import build
 from vlmbias.errors import InputError, VlmbiasError
+from vlmbias.experiment import Experiment
 from vlmbias.observers import pool
 from vlmbias.observers.opening import open_observer
 from vlmbias.observers.protocols import Question
@@ -106,6 +108,24 @@ class TestRealWorkers:
         finally:
             observer.close()
 
+    def test_engines_on_gpus_are_stopped_to_make_room_for_a_new_model(self, monkeypatch):
+        observer, question = open_observer(Signing(), TWO), [Question("A. ant", choices=("A",))]
+
+        def workers_after(*models):
+            observer.make_room(models)
+            return {scores.response for [scores] in observer.score_letters(IMAGES[:2], question)}
+
+        try:
+            first = workers_after()
+            assert workers_after("an embedder") == first
+            monkeypatch.setattr(observer, "_share", Share(1, 1))
+            with monkeypatch.context() as patch:
+                patch.setattr(Signing, "record", ObserverRecord(model="Signing", backend="vllm"))
+                observer.make_room(["a judge"])
+            assert workers_after("a judge").isdisjoint(first)
+        finally:
+            observer.close()
+
     def test_the_command_joins_a_running_cluster_and_leaves_it_running(self, tmp_path):
         model = f"python:{pool_observers.__file__}:Signing"
         command = [sys.executable, "-m", "vlmbias", "measure", "--model", model, "--json", "--workers", "2"]
@@ -185,3 +205,13 @@ def test_shares(nodes, options, share):
 def test_engines_that_do_not_fit(options):
     with pytest.raises(InputError, match="do not fit"):
         share_out([GPU_NODE], ModelOptions(**options), whole_gpus=True)
+
+
+def test_labels_that_must_end_have_the_same_key_with_workers(tmp_path):
+    model = str(build("gemma3", tmp_path / "model"))
+    (tmp_path / "set").mkdir()
+    IMAGES[0].save(tmp_path / "set/a.png")
+    (tmp_path / "set/set.csv").write_text("image,shape,texture\na.png,car,car wheel\n")
+    call = {"stimuli": tmp_path / "set/set.csv", "readout": "label", "out": tmp_path / "run"}
+    single, pooled = (Experiment(model, workers=workers, **call).readout.settings() for workers in (1, 2))
+    assert single == pooled and "<end_of_turn>" in pooled["end_tokens"]

@@ -62,6 +62,11 @@ class PooledObserver(Observer, SharesGpus):
         return self._single.abilities
 
     @property
+    def chat(self) -> Any:
+        """A VLM's chat format. The label readout keys its trials by it, and must do so alike with workers."""
+        return getattr(self._single, "chat", None)
+
+    @property
     def holds_gpus(self) -> bool:
         return bool(self._actors and self._share.gpus) and self.record.backend == "vllm"
 
