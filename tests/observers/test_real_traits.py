@@ -4,6 +4,7 @@ Opening a model loads no weights, so a tiny one's folder can be given the real i
 """
 
 import json
+import logging
 from dataclasses import dataclass, field
 
 import pytest
@@ -179,7 +180,7 @@ def published(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("tiling", [False, True])
-def test_what_the_model_reads_for_a_stimulus(published, tiling):
+def test_what_the_model_reads_for_a_stimulus(published, tiling, caplog, monkeypatch):
     traits, folder = published
     observer = open_observer(folder, ModelOptions(device="cpu", tiling=tiling))
     assert observer.render(Question("Why?")) == traits.prompt
@@ -187,7 +188,10 @@ def test_what_the_model_reads_for_a_stimulus(published, tiling):
     chat, image = observer.chat, picture(0, (224, 224))
     prompt = chat.prompt("Why?")
     options = {"add_special_tokens": chat.adds_special_tokens(prompt), **chat.image_options(image)}
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    caplog.clear()
     (ids,) = chat.processor(text=[prompt], images=[image], **options)["input_ids"]
+    assert not caplog.text, "this would be printed for every batch"
     tokens = chat.tokenizer.convert_ids_to_tokens(list(ids))
     assert tokens.count(traits.image_token) == traits.image_tokens
     text = "".join(tokens).replace(traits.image_token * traits.image_tokens, traits.image_token)

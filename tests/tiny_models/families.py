@@ -322,7 +322,7 @@ _RECIPES = {
     "smolvlm": _smolvlm,
     "paligemma": partial(_paligemma, "gemma"),
     # As in the real one, the sliding window is wider than any prompt.
-    "paligemma2": partial(_paligemma, "gemma2", query_pre_attn_scalar=8),
+    "paligemma2": partial(_paligemma, "gemma2", num_hidden_layers=3, query_pre_attn_scalar=8),
     "instructblip": partial(_instructblip, vocabularies.instructblip_vicuna, partial(_decoder, "llama")),
     "instructblip-t5": partial(_instructblip, vocabularies.t5, _flan_t5),
 }

@@ -29,6 +29,7 @@ class ChatFormat:
         """The tokens that end a reply: the checkpoint's, and the tokenizer's own."""
         self.has_template = bool(getattr(processor, "chat_template", None))
         self._is_encoder_decoder = is_encoder_decoder
+        self._is_paligemma = not self.has_template and "PaliGemma" in type(processor).__name__
         self._tile = None if tiling else _find_tile(processor)
         self._prompts: dict[str, str] = {}
         self._letters: dict[str, list[int]] = {}
@@ -47,8 +48,11 @@ class ChatFormat:
 
     def prompt(self, text: str) -> str:
         """What the processor is given: everything up to where the reply begins."""
+        if not self.has_template:
+            # PaliGemma's processor would put the image there too, but with a warning for every batch.
+            return self.processor.image_token + text if self._is_paligemma else text
         if text not in self._prompts:
-            self._prompts[text] = self._apply_template(text) if self.has_template else text
+            self._prompts[text] = self._apply_template(text)
         return self._prompts[text]
 
     def adds_special_tokens(self, prompt: str) -> bool:
@@ -60,7 +64,7 @@ class ChatFormat:
         for text in (question.text, question.opening, *question.choices):
             if token := next((token for token in self._reserved if token in text), None):
                 raise InputError(f"{text[:60]!r} holds {token}, which this model would not read as text. Remove it.")
-        return self.prompt(question.text) + self._opening(question)
+        return (self.prompt(question.text) if self.has_template else question.text) + self._opening(question)
 
     def opening_tokens(self, question: Question) -> tuple[int, ...]:
         """The tokens of the filled-in reply, which follow those of `prompt`."""
@@ -128,8 +132,7 @@ class ChatFormat:
         if self._is_encoder_decoder:
             return ""
         # PaliGemma's processor ends the prompt with a line break.
-        ends_line = not self.has_template and "PaliGemma" in type(self.processor).__name__
-        return self.prompt(question.text) + ("\n" if ends_line else "")
+        return self.prompt(question.text) + ("\n" if self._is_paligemma else "")
 
     def _opening(self, question: Question) -> str:
         opening = question.opening
