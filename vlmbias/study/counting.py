@@ -1,13 +1,18 @@
 """What a dry run does differently from a real one, so that it answers at once."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from vlmbias.experiment import Experiment
+from vlmbias.experiment.rotations import balanced_rotations
 from vlmbias.observers.outline import CLASSIFIER, Outline, outline
 from vlmbias.options import ModelOptions
 from vlmbias.runs.folder import RunFolder
 from vlmbias.stimuli import Stimulus, StimulusSet, load_stimuli
 from vlmbias.study.design import Entry
+
+_ROTATIONS: dict[str, dict[str, int]] = {}
+"""By the digest of the set, which a study shows to many models."""
 
 
 class Count(Experiment):
@@ -15,6 +20,14 @@ class Count(Experiment):
 
     def check_images(self, stimuli: Sequence[Stimulus]) -> None:
         """Decoding them takes seconds, and is left to the real run."""
+
+    @cached_property
+    def _rotations(self) -> dict[str, int]:
+        if not self.readout.lists_options:
+            return {}
+        if self.stimuli.digest not in _ROTATIONS:
+            _ROTATIONS[self.stimuli.digest] = balanced_rotations(self.stimuli)
+        return _ROTATIONS[self.stimuli.digest]
 
 
 def runs_others_code(entry: Entry) -> bool:

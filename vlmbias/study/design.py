@@ -163,7 +163,8 @@ def _check_options(options: dict[str, Any]) -> None:
         raise unknown("key", key, [*Entry.model_fields, *known])
     for kind in defaults:
         own = {key: value for key, value in options.items() if key in vars(kind)}
-        TypeAdapter(type(kind)).validate_json(json.dumps(own, default=str), strict=True)
+        if own:
+            TypeAdapter(type(kind)).validate_json(json.dumps(own, default=str), strict=True)
 
 
 def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
