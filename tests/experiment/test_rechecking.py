@@ -57,6 +57,25 @@ def test_the_same_model_is_asked_only_a_few_trials_again(stimuli, tmp_path, flag
     assert 16 <= again.asked <= 32 and parts(tmp_path / "run") == before
 
 
+class Rounding(Mine):
+    rounding = 0.05
+
+    def __init__(self, shift):
+        super().__init__(1.0)
+        self.shift = shift
+
+    def score_labels(self, images, questions):
+        rows = super().score_labels(images, questions)
+        return [[vlmbias.Scores([value - self.shift for value in each.logp]) for each in row] for row in rows]
+
+
+def test_scores_may_differ_by_the_models_own_rounding_and_by_no_more(stimuli):
+    first = vlmbias.measure(Rounding(0), stimuli, readout="label")
+    assert vlmbias.measure(Rounding(0.08), stimuli, readout="label").results == first.results
+    with pytest.raises(InputError, match="another model's run"):
+        vlmbias.measure(Rounding(0.15), stimuli, readout="label")
+
+
 class DiffersUnderOnePrompt(Mine):
     def __init__(self, word):
         self.word = word

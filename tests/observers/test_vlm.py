@@ -78,6 +78,20 @@ def test_the_cpu_attention_is_attention(mask):
     torch.testing.assert_close(found.float(), expected, atol=0.04, rtol=0.02)
 
 
+@pytest.mark.parametrize("is_hooked", [False, True])
+def test_the_tuned_kernels_give_a_towers_own_output_and_pass_over_no_hook(tiny, is_hooked):
+    tower = AutoModelForImageTextToText.from_pretrained(tiny("gemma3"), dtype=torch.float32).model.vision_tower
+    if is_hooked:
+        first = next(module for name, module in tower.named_modules() if name.endswith("fc1"))
+        first.register_forward_hook(lambda _, __, output: -output)
+    pixels = torch.randn(2, 3, 32, 32)
+    with torch.no_grad():
+        expected = tower(pixels).last_hidden_state
+        with kernels.tuned_kernels(tower):
+            torch.testing.assert_close(tower(pixels).last_hidden_state, expected, atol=1e-4, rtol=0)
+    assert not any("forward" in vars(module) for module in tower.modules())
+
+
 def test_a_loaded_model_gives_the_same_and_is_left_as_it_was(llava, tmp_path):
     stimuli = write_set(tmp_path / "set")
     model = AutoModelForImageTextToText.from_pretrained(llava)

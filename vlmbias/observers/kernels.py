@@ -1,7 +1,8 @@
 """Faster matrix products and attention on CPUs with AVX-512. They replace torch's without changing the model."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
 from typing import Any
 
 import psutil
@@ -9,8 +10,12 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from vlmbias.observers.patching import replaced
+
 _SCORES_IN_CACHE = 2**20  # attention scores computed at a time
 _FEWEST_QUERIES = 16
+# Each computes fc2(activation_fn(fc1(x))).
+_TWO_LAYER_MLPS = ("SiglipMLP", "Siglip2MLP", "Idefics3VisionMLP", "SmolVLMVisionMLP")
 
 
 def tuned_kernels(model: Any) -> AbstractContextManager[Any]:
@@ -35,6 +40,17 @@ class _CpuKernels(TorchFunctionMode):
         self._has_room = sum(weight.nbytes for weight in weights) < psutil.virtual_memory().total / 8
         # With AMX, torch's fused attention uses the matrix units itself.
         self._replaces_attention = has_bfloat16 and not getattr(torch.cpu, "_is_amx_tile_supported", bool)()
+        self._mlps = [m for m in model.modules() if type(m).__name__ in _TWO_LAYER_MLPS]
+        self._patches = ExitStack()
+
+    def __enter__(self) -> Any:
+        for mlp in filter(self._can_fuse, self._mlps):
+            self._patches.enter_context(replaced(mlp, "forward", partial(self._fused_mlp, mlp)))
+        return super().__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._patches.close()
+        super().__exit__(*error)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is functional.linear and not kwargs and id(args[1]) in self._packed:
@@ -43,14 +59,32 @@ class _CpuKernels(TorchFunctionMode):
             return _attention(*args, **kwargs or {})
         return func(*args, **kwargs or {})
 
+    def _can_fuse(self, mlp: Any) -> bool:
+        """Not where that would pass over a hook, a patch or an adapter."""
+        parts = mlp.fc1, mlp.activation_fn
+        is_as_built = not any("forward" in vars(m) for m in (mlp, *parts)) and type(mlp.fc1) is torch.nn.Linear
+        is_hooked = any(m._forward_hooks or m._forward_pre_hooks for m in parts)
+        has_tanh_gelu = type(mlp.activation_fn).__name__ == "GELUTanh"
+        return is_as_built and not is_hooked and has_tanh_gelu and id(mlp.fc1.weight) in self._packed
+
+    def _fused_mlp(self, mlp: Any, x: torch.Tensor) -> torch.Tensor:
+        """torch's own tanh GELU takes as long as the product before it. Within oneDNN's product it is nearly free."""
+        if x.dtype != mlp.fc1.weight.dtype:
+            return type(mlp).forward(mlp, x)
+        return mlp.fc2(self._product(x, mlp.fc1.weight, mlp.fc1.bias, "gelu", [], "tanh"))
+
     def _linear(self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         if x.dtype != weight.dtype or x.ndim < 2:
             return functional.linear(x, weight, bias)
+        return self._product(x, weight, bias, "none", [], "")
+
+    def _product(self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *then: object) -> torch.Tensor:
+        """`then` is an activation as oneDNN names it: its kind, its numbers and its algorithm."""
         if self._packed[id(weight)] is None:
             # oneDNN otherwise puts the weights into its blocked layout again on every call.
             dense = weight.detach().contiguous()
             self._packed[id(weight)] = torch.ops.mkldnn._reorder_linear_weight(dense, 256) if self._has_room else dense
-        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed[id(weight)], bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed[id(weight)], bias, *then)
 
 
 def _attention(

@@ -1,7 +1,10 @@
 """A checkpoint's network through transformers, with its adapter applied and no weight left random or unused."""
 
 import contextlib
+import shutil
 import tempfile
+import uuid
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -10,6 +13,7 @@ import torch
 import transformers
 
 from vlmbias.errors import InputError, first_line, is_out_of_memory
+from vlmbias.files import cache_dir
 from vlmbias.observers.adapters import MERGE
 from vlmbias.observers.checkpoints import Checkpoint, loading
 
@@ -17,8 +21,15 @@ from vlmbias.observers.checkpoints import Checkpoint, loading
 def load_network(kind: Any, checkpoint: Checkpoint, **arguments: Any) -> Any:
     """`kind` is an auto class, and `arguments` are for its `from_pretrained`."""
     base = checkpoint.base or checkpoint
-    with loading(base.name), _without_adapter(checkpoint) as (place, revision):
-        network, report = kind.from_pretrained(place, revision=revision, output_loading_info=True, **arguments)
+    # transformers makes this folder only if a device map leaves weights on the disk.
+    offloaded = cache_dir() / "offloaded" / uuid.uuid4().hex
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, offloaded, ignore_errors=True)
+        with loading(base.name), _without_adapter(checkpoint) as (place, revision):
+            network, report = kind.from_pretrained(
+                place, revision=revision, output_loading_info=True, offload_folder=str(offloaded), **arguments
+            )
+        weakref.finalize(network, cleanup.pop_all().close)
     _check_unused(sorted(report["unexpected_keys"]), base, type(network).__name__)
     absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     replaced = _apply_adapter(network, checkpoint) if checkpoint.base else ()

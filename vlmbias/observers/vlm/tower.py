@@ -1,15 +1,15 @@
 """Running a VLM's vision tower alone, and playing its output back to the model in its place."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from vlmbias.observers.feature_cache import Features
+from vlmbias.observers.patching import replaced
 from vlmbias.observers.vlm.network import Inputs, Network
-from vlmbias.observers.vlm.patching import replaced
 
 # Ends the name of a tensor that the model wants in a list, with one for each image, and not joined to the others.
 _LISTED = "[]"
@@ -33,6 +33,9 @@ class Tower:
             (model.vision_model, "forward") if network.has_qformer else (model.base_model, "get_image_features")
         )
         self._field = "last_hidden_state" if network.has_qformer else "pooler_output"
+        self._patchers = [
+            m for m in model.modules() if type(m) is torch.nn.Conv2d and m.kernel_size == m.stride != (1, 1)
+        ]
 
     def encode(self, inputs: Inputs) -> list[Features]:
         """Each image's features, on the device, from one pass over a batch."""
@@ -43,7 +46,9 @@ class Tower:
 
         placed = self.network.on_device(inputs) | {name: inputs[name] for name in _FOR_THE_CPU if name in inputs}
         try:
-            with replaced(*self._method, record):
+            with replaced(*self._method, record), ExitStack() as hooks:
+                for patcher in self._patchers:
+                    hooks.enter_context(patcher.register_forward_hook(_channels_last))
                 self.network.model(**placed)
         except _Encoded as encoded:
             output = encoded.args[0]
@@ -74,6 +79,11 @@ class Tower:
 
         with replaced(*self._method, play):
             yield
+
+
+def _channels_last(_: Any, __: Any, patches: torch.Tensor) -> torch.Tensor:
+    """SigLIP's kin transpose these into tokens. That layout lasts through every layer, and each norm has to copy it."""
+    return patches.contiguous(memory_format=torch.channels_last)
 
 
 def _by_image(values: Any, tokens: Sequence[int]) -> Sequence[torch.Tensor]:
