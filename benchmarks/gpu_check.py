@@ -151,9 +151,7 @@ class Timings:
         peak, work = self._peak, self._work(count)
         ours = self._vlmbias(work)
         plain, batched = self._bench.loops(work, self.plan.loop_trials, self.plan.batch)
-        keys = list(plain.answers)
-        found, expected = (np.array([timing.answers[key] for key in keys]) for timing in (ours, plain))
-        finding = checks.require_same(found, expected, self.plan.dtype)
+        finding = self._require_same(ours, plain)
         rows = self.kept.setdefault("timings", {})[work.name] = [
             figures(t, plain, peak) for t in (plain, batched, ours)
         ]
@@ -171,17 +169,23 @@ class Timings:
             raise CannotRun("it is tried on a GPU only")
         if self._one_prompt is None:
             raise CannotRun("it needs the timing of 1 prompt")
+        work = replace(self._work(1), name="compiled")
         try:
             with torch._dynamo.config.patch(recompile_limit=32, fail_on_recompile_limit_hit=True):
-                ours = self._vlmbias(replace(self._work(1), name="compiled"), _compile_decoder)
+                ours = self._vlmbias(work, _compile_decoder)
         except Exception as error:
             raise CannotRun(first_line(error)) from error
+        self._require_same(ours, self._bench.loops(work, trials=4, batch_size=4)[0])
         before = self._one_prompt
         if ours.steady_seconds is None or before.steady_seconds is None:
             raise CannotRun("there was only one batch")
         gain, delay = before.steady_seconds / ours.steady_seconds, ours.trials * (ours.seconds - ours.steady_seconds)
         self.kept["compiled"] = {"steady_gain": gain, "seconds_to_start": delay, "seconds_per_trial": ours.seconds}
         return f"{gain:.2f}x as fast in the steady state, which takes {delay:.0f} s to reach"
+
+    def _require_same(self, ours: Timing, plain: Timing) -> str:
+        found, expected = (np.array([timing.answers[key] for key in plain.answers]) for timing in (ours, plain))
+        return checks.require_same(found, expected, self.plan.dtype)
 
     def _work(self, count: int) -> Work:
         return Work(_prompts_name(count), self.materials.unseen(self.plan.images[count]), random_llava.prompts(count))

@@ -109,7 +109,7 @@ def main() -> None:
             print_figures(work.name, [figures(timing, plain, peak) for timing in (plain, batched, ours)])
             if row == "many" and has_vllm:
                 theirs = time_vllm(bench, work, home / "vllm.json", arguments.vllm_env)
-                print_figures(work.name, [figures(timing, plain, peak) for timing in (theirs, ours)])
+                print_figures(work.name, [figures(timing, plain, peak) for timing in (plain, batched, theirs, ours)])
             elif row == "many":
                 print("vLLM was not timed.")
 
