@@ -22,9 +22,9 @@ QUESTIONS = {
 IMAGES = [picture(0), picture(1, (96, 40)), picture(2)]
 
 
-@pytest.fixture(scope="module", params=["llava", "gemma3"])
+@pytest.fixture(scope="module", params=["llava-onevision", "gemma3"])
 def folder(request, tmp_path_factory):
-    """The plainest family, and one with a sliding window and two-way attention in the image."""
+    """A family with tiles, and one with a sliding window and two-way attention in the image."""
     return build(request.param, tmp_path_factory.mktemp("model"))
 
 

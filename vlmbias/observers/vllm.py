@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
-from vlmbias.errors import InputError, VlmbiasError
+from vlmbias.errors import InputError
 from vlmbias.observers.adapters import MERGE, find_model
 from vlmbias.observers.chat import ChatFormat
 from vlmbias.observers.devices import choose_dtype
 from vlmbias.observers.gpu_sharing import SharesGpus
+from vlmbias.observers.precision import Overflow
 from vlmbias.observers.processors import load_processor
 from vlmbias.observers.protocols import Comparison, Observer, Question, Scores, generated, pixel_digest
 from vlmbias.observers.spellings import Spellings, Tokens
@@ -210,11 +211,7 @@ class VllmObserver(Observer, SharesGpus):
     def _checked(self, completion: Any) -> Any:
         """One logit that is NaN or has overflowed spoils every log-probability at its place."""
         if not all(each.logprob < math.inf for place in completion.logprobs for each in place.values()):
-            wider = {"float16": " Try --dtype bfloat16 or float32.", "bfloat16": " Try --dtype float32."}
-            raise VlmbiasError(
-                f"The model's output is NaN or infinite, so it overflows in {self.dtype} or its weights are damaged."
-                + wider.get(self.dtype, "")
-            )
+            raise Overflow(self.dtype)
         return completion
 
     def _engine_prompt(self, request: _Request, image: Image, name: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Running a VLM's vision tower alone, and playing its output back to the model in its place."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -40,22 +41,26 @@ class Tower:
     def encode(self, inputs: Inputs) -> list[Features]:
         """Each image's features, on the device, from one pass over a batch."""
         run = getattr(*self._method)
+        on_cpu = {name: inputs[name] for name in _FOR_THE_CPU if name in inputs}
 
         def record(*arguments: Any, **keywords: Any) -> None:
-            raise _Encoded(run(*arguments, **keywords))
+            named = zip(inspect.signature(run).parameters, arguments, strict=False)
+            given = [on_cpu.get(name, value) for name, value in named]
+            raise _Encoded(run(*given, **{name: on_cpu.get(name, value) for name, value in keywords.items()}))
 
-        placed = self.network.on_device(inputs) | {name: inputs[name] for name in _FOR_THE_CPU if name in inputs}
         try:
             with replaced(*self._method, record), ExitStack() as hooks:
                 for patcher in self._patchers:
                     hooks.enter_context(patcher.register_forward_hook(_channels_last))
-                self.network.model(**placed)
+                self.network.model(**self.network.on_device(inputs))
         except _Encoded as encoded:
             output = encoded.args[0]
         else:
             raise NotImplementedError("its vision tower was not called where expected")
-        outputs = {self._field: output[self._field]}
-        outputs |= {f"{_DEEPSTACK}.{layer}": values for layer, values in enumerate(output.get(_DEEPSTACK) or ())}
+        outputs = {self._field: getattr(output, self._field)}
+        outputs |= {
+            f"{_DEEPSTACK}.{layer}": values for layer, values in enumerate(getattr(output, _DEEPSTACK, None) or ())
+        }
         tokens = (inputs["input_ids"] == self.network.model.config.image_token_id).sum(1).tolist()
         by_name = {
             name if torch.is_tensor(values) else name + _LISTED: _by_image(values, tokens)
