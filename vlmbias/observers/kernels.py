@@ -1,5 +1,6 @@
 """Faster matrix products and attention on CPUs with AVX-512. They replace torch's without changing the model."""
 
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
@@ -14,6 +15,8 @@ from vlmbias.observers.patching import replaced
 
 _SCORES_IN_CACHE = 2**20  # attention scores computed at a time
 _FEWEST_QUERIES = 16
+_MLP_ROWS = 1024  # at a time, since the system must supply fresh pages for each much larger tensor
+_LEAST_FOR_MKL = 2**18  # weights in a layer
 # Each computes fc2(activation_fn(fc1(x))).
 _TWO_LAYER_MLPS = ("SiglipMLP", "Siglip2MLP", "Idefics3VisionMLP", "SmolVLMVisionMLP")
 
@@ -35,9 +38,11 @@ class _CpuKernels(TorchFunctionMode):
         # torch gives float32 products to MKL, which runs at about half of oneDNN's speed on AMD's Zen 5.
         dtypes = (torch.float32, torch.bfloat16) if has_bfloat16 else (torch.float32,)
         weights = [m.weight for m in model.modules() if type(m) is torch.nn.Linear and m.weight.dtype in dtypes]
-        self._packed: dict[int, torch.Tensor | None] = dict.fromkeys(map(id, weights))
+        self._weights = set(map(id, weights))
+        self._packed: dict[tuple[str, int], torch.Tensor] = {}
         # Packing doubles the weights' memory, since the plain path needs them as they are.
         self._has_room = sum(weight.nbytes for weight in weights) < psutil.virtual_memory().total / 8
+        self._uses_mkl = self._has_room and _mkl_is_faster()
         # With AMX, torch's fused attention uses the matrix units itself.
         self._replaces_attention = has_bfloat16 and not getattr(torch.cpu, "_is_amx_tile_supported", bool)()
         self._mlps = [m for m in model.modules() if type(m).__name__ in _TWO_LAYER_MLPS]
@@ -53,7 +58,7 @@ class _CpuKernels(TorchFunctionMode):
         super().__exit__(*error)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is functional.linear and not kwargs and id(args[1]) in self._packed:
+        if func is functional.linear and not kwargs and id(args[1]) in self._weights:
             return self._linear(*args)
         if func is functional.scaled_dot_product_attention and self._replaces_attention:
             return _attention(*args, **kwargs or {})
@@ -61,30 +66,50 @@ class _CpuKernels(TorchFunctionMode):
 
     def _can_fuse(self, mlp: Any) -> bool:
         """Not where that would pass over a hook, a patch or an adapter."""
-        parts = mlp.fc1, mlp.activation_fn
+        parts = mlp.fc1, mlp.activation_fn, mlp.fc2
         is_as_built = not any("forward" in vars(m) for m in (mlp, *parts)) and type(mlp.fc1) is torch.nn.Linear
         is_hooked = any(m._forward_hooks or m._forward_pre_hooks for m in parts)
         has_tanh_gelu = type(mlp.activation_fn).__name__ == "GELUTanh"
-        return is_as_built and not is_hooked and has_tanh_gelu and id(mlp.fc1.weight) in self._packed
+        return is_as_built and not is_hooked and has_tanh_gelu and id(mlp.fc1.weight) in self._weights
 
     def _fused_mlp(self, mlp: Any, x: torch.Tensor) -> torch.Tensor:
         """torch's own tanh GELU takes as long as the product before it. Within oneDNN's product it is nearly free."""
         if x.dtype != mlp.fc1.weight.dtype:
             return type(mlp).forward(mlp, x)
-        return mlp.fc2(self._product(x, mlp.fc1.weight, mlp.fc1.bias, "gelu", [], "tanh"))
+        parts = x.flatten(0, -2).split(_MLP_ROWS)
+        hidden = (self._onednn(part, mlp.fc1.weight, mlp.fc1.bias, "gelu", [], "tanh") for part in parts)
+        return torch.cat([mlp.fc2(part) for part in hidden]).unflatten(0, x.shape[:-1])
 
     def _linear(self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         if x.dtype != weight.dtype or x.ndim < 2:
             return functional.linear(x, weight, bias)
-        return self._product(x, weight, bias, "none", [], "")
+        if self._uses_mkl and x.dtype == torch.float32 and weight.numel() >= _LEAST_FOR_MKL:
+            return self._mkl(x, weight, bias)
+        return self._onednn(x, weight, bias, "none", [], "")
 
-    def _product(self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *then: object) -> torch.Tensor:
+    def _mkl(self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        """The packed layout serves any number of rows, though torch uses it only for the number that it is told."""
+        if ("mkl", id(weight)) not in self._packed:
+            self._packed["mkl", id(weight)] = torch.ops.mkl._mkl_reorder_linear_weight(weight.detach(), _MLP_ROWS)
+        return torch.ops.mkl._mkl_linear(x, self._packed["mkl", id(weight)], weight, bias, x.shape[:-1].numel())
+
+    def _onednn(self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *then: object) -> torch.Tensor:
         """`then` is an activation as oneDNN names it: its kind, its numbers and its algorithm."""
-        if self._packed[id(weight)] is None:
+        if ("onednn", id(weight)) not in self._packed:
             # oneDNN otherwise puts the weights into its blocked layout again on every call.
             dense = weight.detach().contiguous()
-            self._packed[id(weight)] = torch.ops.mkldnn._reorder_linear_weight(dense, 256) if self._has_room else dense
-        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed[id(weight)], bias, *then)
+            packed = torch.ops.mkldnn._reorder_linear_weight(dense, 256) if self._has_room else dense
+            self._packed["onednn", id(weight)] = packed
+        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed["onednn", id(weight)], bias, *then)
+
+
+def _mkl_is_faster() -> bool:
+    """On Intel's CPUs, by a tenth. It maps 11 MB for each layer that it never touches, which a limit would count."""
+    if sys.platform != "linux" or not torch.backends.mkl.is_available():
+        return False
+    limits = {psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)}
+    is_intel = "Intel" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    return is_intel and limits == {psutil.RLIM_INFINITY}
 
 
 def _attention(
