@@ -5,12 +5,17 @@ import sys
 import zlib
 
 import pytest
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import vlmbias
 from tests.processes import parts
 from tests.simulated import LABELS, write_set
 from tests.tiny_models import build
 from vlmbias import InputError, VlmbiasError
+from vlmbias.observers.opening import open_observer
+from vlmbias.observers.vlm import memory
+from vlmbias.options import ModelOptions
 
 
 class Mine(vlmbias.Observer):
@@ -55,25 +60,6 @@ def test_the_same_model_is_asked_only_a_few_trials_again(stimuli, tmp_path, flag
     before = parts(tmp_path / "run")
     assert vlmbias.measure(again, stimuli, out="run", **flags).results == first.results
     assert 16 <= again.asked <= 32 and parts(tmp_path / "run") == before
-
-
-class Rounding(Mine):
-    rounding = 0.05
-
-    def __init__(self, shift):
-        super().__init__(1.0)
-        self.shift = shift
-
-    def score_labels(self, images, questions):
-        rows = super().score_labels(images, questions)
-        return [[vlmbias.Scores([value - self.shift for value in each.logp]) for each in row] for row in rows]
-
-
-def test_scores_may_differ_by_the_models_own_rounding_and_by_no_more(stimuli):
-    first = vlmbias.measure(Rounding(0), stimuli, readout="label")
-    assert vlmbias.measure(Rounding(0.08), stimuli, readout="label").results == first.results
-    with pytest.raises(InputError, match="another model's run"):
-        vlmbias.measure(Rounding(0.15), stimuli, readout="label")
 
 
 class DiffersUnderOnePrompt(Mine):
@@ -166,3 +152,36 @@ def test_a_hook_on_a_loaded_model_spoils_neither_a_folder_nor_later_runs(tmp_pat
     with pytest.raises(InputError, match="another model's run"):
         scores("hooked")
     assert not list(cache.rglob("features/*/*"))
+
+
+@pytest.fixture
+def rounds_by_batch(tmp_path):
+    """A loaded model in bfloat16 whose tower, as on a GPU, rounds differently in a batch of another size."""
+    folder = build("llava", tmp_path / "model")
+    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.bfloat16)
+    model.model.multi_modal_projector.register_forward_hook(lambda _, __, output: output * (1 + len(output) / 256))
+    return model, AutoProcessor.from_pretrained(folder)
+
+
+@pytest.mark.parametrize("readout", ["letter", "text"])
+def test_a_loaded_model_in_16_bits_is_recognised_whatever_memory_is_free(
+    stimuli, rounds_by_batch, monkeypatch, readout
+):
+    asked = {"readout": readout, "orders": 1, "limit": 8}
+    first = vlmbias.measure(rounds_by_batch, stimuli, **asked)
+    monkeypatch.setattr(memory, "free_memory", lambda _: 1)
+    assert vlmbias.measure(rounds_by_batch, stimuli, **asked).results == first.results
+    factor = 1.1 if readout == "letter" else -1  # it takes more to change a reply
+    rounds_by_batch[0].model.multi_modal_projector.register_forward_hook(lambda _, __, output: output * factor)
+    with pytest.raises(InputError, match="another model's run"):
+        vlmbias.measure(rounds_by_batch, stimuli, **asked)
+
+
+def test_so_are_its_trials_from_when_each_image_was_encoded_alone(stimuli, rounds_by_batch):
+    earlier, asked = open_observer(rounds_by_batch, ModelOptions()), {"orders": 1, "limit": 8, "out": "run"}
+    earlier.load()
+    with earlier.rounding_as_first_released():
+        first = vlmbias.measure(earlier, stimuli, **asked)
+    fresh = vlmbias.measure(rounds_by_batch, stimuli, **asked | {"out": "fresh"})
+    assert abs(fresh.blocks[0].logp - first.blocks[0].logp).max() > 0.02
+    assert vlmbias.measure(rounds_by_batch, stimuli, **asked).results == first.results

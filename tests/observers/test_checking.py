@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests.observers.asking import IMAGES, QUESTIONS, letters, opened
+from tests.observers.test_adapters import tuned, vlm
 from tests.tiny_models import FAMILIES
 from vlmbias.observers.feature_cache import FeatureCache
 from vlmbias.observers.protocols import Question
@@ -149,3 +150,18 @@ def test_a_sound_fast_path_passes_the_close_check(tiny, family, precision):
     assert len(close) == len(comparisons) / 2
     assert max(comparison.difference for comparison in close) < 1e-3
     assert {name: weight.dtype for name, weight in observer.model.state_dict().items()} == before
+
+
+@pytest.mark.parametrize("bits", ["4bit", "8bit"])
+def test_an_adapter_on_a_quantized_base_takes_part_in_the_close_check(llava, tmp_path, caplog, bits):
+    tuned(vlm(llava), tmp_path / "lora")
+    observer, dtypes = opened(tmp_path / "lora", dtype="bfloat16", quantize=bits), set()
+    adapter = observer.model.get_decoder().layers[0].self_attn.q_proj
+    adapter.register_forward_hook(lambda _, __, output: dtypes.add(output.dtype))
+    calls = []
+    adapter.lora_A["default"].register_forward_hook(lambda *_: calls.append("adapter"))
+    adapter.register_forward_hook(lambda *_: calls.append("layer"))
+    letters(observer)
+    assert "fast path" not in caplog.text
+    assert torch.float32 in dtypes
+    assert calls.count("adapter") == calls.count("layer")

@@ -51,8 +51,21 @@ def test_the_size_of_a_model_is_known_before_it_loads(llava_7b):
 def test_a_model_that_fits_one_gpu_is_not_split(monkeypatch, free, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: len(free))
     monkeypatch.setattr(placement, "free_memory", lambda device: free[device.index] * GB)
-    found = placement.default_device_map("auto", torch.device("cuda"), lambda: 14 * GB)
-    assert found == (expected if expected == "auto" else {"": torch.device(expected)})
+    found = placement.default_placement("auto", torch.device("cuda"), lambda: 14 * GB)
+    assert found == {"device_map": expected if expected == "auto" else {"": torch.device(expected)}}
+
+
+def test_a_model_that_is_larger_than_the_gpu_leaves_it_room_to_work(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(placement, "free_memory", lambda device: (24 if device.type == "cuda" else 60) * GB)
+    room = placement.default_placement("auto", torch.device("cuda"), lambda: 27 * GB)["max_memory"]
+    assert 18 * GB < room[0] < 22 * GB and room["cpu"] == 60 * GB
+
+
+def test_a_loaded_instructblip_in_float16_is_known_as_that(tiny):
+    observer = loaded(tiny("instructblip"), dtype=torch.float16)
+    assert observer.record.dtype == "float16"
+    np.testing.assert_allclose(letters(observer), letters(opened(tiny("instructblip"))), atol=0.2)
 
 
 @pytest.mark.parametrize("on_disk", ["lm_head", "model.vision_tower", "model.language_model"])

@@ -46,10 +46,11 @@ def recheck(folder: RunFolder, readout: Readout, wanted: Collection[str], *, is_
             continue
         if not asked:
             readout.observer.load()
-        again = list(_ask_again(list(stored.values()), conditions, reader))
-        pairs = [(stored[_identity(trial)], trial) for trial in again if _identity(trial) in stored]
-        differing = [old for old, new in pairs if not _agree(old, new)]
-        if differing and not _is_rounding(pairs, readout.observer.rounding):
+        pairs = _old_and_new(stored, conditions, reader)
+        if not all(_agree(*pair) for pair in pairs) and hasattr(readout.observer, "rounding_as_first_released"):
+            with readout.observer.rounding_as_first_released():
+                pairs = _old_and_new(stored, conditions, reader)
+        if differing := [old for old, new in pairs if not _agree(old, new)]:
             raise InputError(
                 f"{folder.path} holds another model's run: {readout.observer.record.model} now answers "
                 f"{len(differing)} of {len(pairs)} stored trials differently, such as {differing[0]['id']}. Choose "
@@ -79,6 +80,13 @@ def _reader(condition: ConditionRecord, current: Readout) -> Readout | None:
     return None
 
 
+def _old_and_new(
+    stored: Mapping[tuple[Any, ...], Trial], conditions: Sequence[ConditionRecord], reader: Readout
+) -> list[tuple[Trial, Trial]]:
+    again = _ask_again(list(stored.values()), conditions, reader)
+    return [(stored[_identity(trial)], trial) for trial in again if _identity(trial) in stored]
+
+
 def _ask_again(trials: Sequence[Trial], conditions: Sequence[ConditionRecord], reader: Readout) -> Iterator[Trial]:
     """`conditions` has that of each trial. A batch has one perturbation, one image size and one seed."""
     by_id, first = {stimulus.id: stimulus for stimulus in reader.stimuli.stimuli}, conditions[0]
@@ -98,10 +106,3 @@ def _agree(old: Trial, new: Trial) -> bool:
     if old["logp"] is None or new["logp"] is None:
         return (old["logp"], old["response"]) == (new["logp"], new["response"])
     return bool(np.allclose(old["logp"], new["logp"], rtol=0, atol=_ROUNDING, equal_nan=True))
-
-
-def _is_rounding(pairs: Sequence[tuple[Trial, Trial]], rounding: float) -> bool:
-    """Whether a batch's scores differ by little more than the model's own do from one way of running it to another."""
-    if any(trial["logp"] is None for pair in pairs for trial in pair):
-        return False
-    return bool(np.abs([np.subtract(old["logp"], new["logp"]) for old, new in pairs]).mean() <= 2 * rounding)

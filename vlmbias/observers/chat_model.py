@@ -204,15 +204,18 @@ class _LocalChat(ChatModel):
         from transformers import AutoModelForCausalLM
 
         from vlmbias.observers.devices import choose_device, choose_dtype
-        from vlmbias.observers.placement import default_device_map, weightless_model, weights_bytes
+        from vlmbias.observers.placement import default_placement, weightless_model, weights_bytes
         from vlmbias.observers.pretrained import load_network
 
         device, checkpoint, kind = choose_device(self._device), self._checkpoint, AutoModelForCausalLM
-        dtype = choose_dtype("auto", device, checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype"))
-        device_map = default_device_map(
-            self._device, device, lambda: weights_bytes(weightless_model(kind, checkpoint, False), dtype)
+        dtype = choose_dtype("auto", device, checkpoint.saved_dtype)
+        # A judge is given its observer's kind of device, and takes any GPU that has room.
+        placement = default_placement(
+            "auto" if device.index is None else self._device,
+            device,
+            lambda: weights_bytes(weightless_model(kind, checkpoint, False), dtype),
         )
-        return load_network(kind, checkpoint, trust_remote_code=False, dtype=dtype, device_map=device_map)
+        return load_network(kind, checkpoint, trust_remote_code=False, dtype=dtype, **placement)
 
 
 def _seeds(conversations: Sequence[Conversation], seed: int) -> list[int]:

@@ -46,6 +46,10 @@ class Checkpoint:
         return {ADAPTER_BASE: {"model": self.base.name, "revision": self.base.revision}} if self.base else {}
 
     @property
+    def saved_dtype(self) -> str | None:
+        return self.config.get("dtype") or self.config.get("torch_dtype")
+
+    @property
     def hub_revision(self) -> str | None:
         """The `revision` to pass to a library's loader."""
         return None if self.is_local else self.revision

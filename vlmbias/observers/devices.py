@@ -49,6 +49,11 @@ def working_devices(model: Any) -> list[torch.device]:
     return [device for device in devices if device.type != "meta"]
 
 
+def working_dtype(model: Any) -> torch.dtype:
+    """That of its token embeddings. `model.dtype` is its first weight's, which InstructBLIP keeps in float32."""
+    return next(model.get_input_embeddings().parameters()).dtype
+
+
 def free_memory(device: torch.device) -> int:
     """The bytes that a new tensor could take there, counting what torch holds ready for reuse."""
     if device.type == "cuda":
@@ -61,6 +66,12 @@ def free_memory(device: torch.device) -> int:
     if device.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
     return psutil.virtual_memory().available
+
+
+def total_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[1]
+    return torch.mps.recommended_max_memory() if device.type == "mps" else psutil.virtual_memory().total
 
 
 def _cpu_has_bfloat16() -> bool:

@@ -21,18 +21,18 @@ _LEAST_FOR_MKL = 2**18  # weights in a layer
 _TWO_LAYER_MLPS = ("SiglipMLP", "Siglip2MLP", "Idefics3VisionMLP", "SmolVLMVisionMLP")
 
 
-def tuned_kernels(model: Any) -> AbstractContextManager[Any]:
+def tuned_kernels(model: Any, *, fuses: bool = True) -> AbstractContextManager[Any]:
     """A context in which the model runs faster, if that is known to be so here. It may be entered many times."""
     is_tuned = (
         all(weight.device.type == "cpu" for weight in model.parameters())
         and torch.backends.cpu.get_cpu_capability() == "AVX512"  # with AVX2 alone, torch's own products are faster
         and torch.backends.mkldnn.is_available()
     )
-    return _CpuKernels(model) if is_tuned else nullcontext()
+    return _CpuKernels(model, fuses) if is_tuned else nullcontext()
 
 
 class _CpuKernels(TorchFunctionMode):
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, fuses: bool) -> None:
         super().__init__()
         has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
         # torch gives float32 products to MKL, which runs at about half of oneDNN's speed on AMD's Zen 5.
@@ -45,7 +45,7 @@ class _CpuKernels(TorchFunctionMode):
         self._uses_mkl = self._has_room and _mkl_is_faster()
         # With AMX, torch's fused attention uses the matrix units itself.
         self._replaces_attention = has_bfloat16 and not getattr(torch.cpu, "_is_amx_tile_supported", bool)()
-        self._mlps = [m for m in model.modules() if type(m).__name__ in _TWO_LAYER_MLPS]
+        self._mlps = [m for m in model.modules() if fuses and type(m).__name__ in _TWO_LAYER_MLPS]
         self._patches = ExitStack()
 
     def __enter__(self) -> Any:
@@ -108,7 +108,7 @@ def _mkl_is_faster() -> bool:
     if sys.platform != "linux" or not torch.backends.mkl.is_available():
         return False
     limits = {psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)}
-    is_intel = "Intel" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    is_intel = "Intel" in getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "")
     return is_intel and limits == {psutil.RLIM_INFINITY}
 
 

@@ -38,13 +38,21 @@ def weights_bytes(model: Any, dtype: str, bits: int | None = None, unquantized: 
     return int(total)
 
 
-def default_device_map(wanted: str, device: torch.device, needed_bytes: Callable[[], int]) -> Any:
-    """The first GPU that has room for the whole model. Layers on several would leave all but one idle at any time."""
+def default_placement(wanted: str, device: torch.device, needed_bytes: Callable[[], int]) -> dict[str, Any]:
+    """Arguments of `from_pretrained` for the first GPU that has room for the whole model, if there is one.
+
+    Layers on several would leave all but one idle at any time.
+    """
     if wanted != "auto" or device.type != "cuda":
-        return {"": device}
-    needed = needed_bytes()
+        return {"device_map": {"": device}}
+    needed, free = needed_bytes(), []
     for index in range(torch.cuda.device_count()):
-        if free_memory(gpu := torch.device("cuda", index)) >= needed * (1 + _WORKING_SHARE) + _WORKING_BYTES:
-            return {"": gpu}
+        free.append(free_memory(gpu := torch.device("cuda", index)))
+        if free[-1] >= needed * (1 + _WORKING_SHARE) + _WORKING_BYTES:
+            return {"device_map": {"": gpu}}
     log.info("No single GPU has room to spare beside %.1f GB of weights, so they are spread as needed.", needed / 1e9)
-    return "auto"
+    if needed < sum(free) - len(free) * _WORKING_BYTES / 2:
+        return {"device_map": "auto"}
+    # Some weights must go to the CPU, and accelerate would first fill each GPU to the brim.
+    room = {index: max(int(each * (1 - _WORKING_SHARE) - _WORKING_BYTES), 0) for index, each in enumerate(free)}
+    return {"device_map": "auto", "max_memory": {**room, "cpu": free_memory(torch.device("cpu"))}}

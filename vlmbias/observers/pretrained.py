@@ -47,6 +47,11 @@ def adapter_weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
     return {key + ".weight" * key.endswith("lora_magnitude_vector"): tensor for key, tensor in weights.items()}
 
 
+def is_bitsandbytes_layer(layer: object) -> bool:
+    """peft's wrappers of these have the same class names."""
+    return isinstance(layer, torch.nn.Linear) and type(layer).__module__.startswith("bitsandbytes.")
+
+
 def _check_unused(keys: list[str], checkpoint: Checkpoint, loaded_as: str) -> None:
     """Many checkpoints have weights that play no part, such as a pooler's. These are the ones that do."""
     if lora := [key for key in keys if "lora_" in key]:
@@ -125,7 +130,7 @@ def _holds_its_update(network: Any) -> bool:
     slopes, errors = [], []
     for layer in network.modules():
         base = layer.get_base_layer() if isinstance(layer, LoraLayer) else None
-        is_readable = type(base) is torch.nn.Linear or type(base).__name__ in ("Linear4bit", "Linear8bitLt")
+        is_readable = type(base) is torch.nn.Linear or is_bitsandbytes_layer(base)
         if base is not None and is_readable and not base.weight.is_meta:
             weight = dequantize_module_weight(base).float()
             update = cast(Any, layer).get_delta_weight(layer.active_adapters[0]).float()

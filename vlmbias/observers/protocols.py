@@ -79,8 +79,6 @@ class Observer:
     """Whether the start of the reply can be filled in."""
     is_pinned: bool = False
     """Whether `record` covers all that decides its answers. If not, stored trials are checked before reuse."""
-    rounding: float = 0.0
-    """How far its log-probabilities have been seen to move, on average, between two ways of computing them."""
     head_labels: Sequence[str] | None = None
     """The name of each output of `classify`. None stands for the 1,000 classes of ImageNet."""
 

@@ -64,7 +64,7 @@ class VllmObserver(Observer, SharesGpus):
         self.name = f"vllm:{self.checkpoint.name}"
         config = self.checkpoint.config
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.dtype = choose_dtype(options.dtype, device, config.get("dtype") or config.get("torch_dtype"))
+        self.dtype = choose_dtype(options.dtype, device, self.checkpoint.saved_dtype)
         self.settings = engine_settings(self.checkpoint, options, self.dtype)
         self._head, self._vision = head_precision(config, options, self.dtype), vision_precision(config, options)
         self.chat = self._read_chat_format()

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from vlmbias.errors import first_line
+from vlmbias.errors import first_line, is_out_of_memory
 from vlmbias.observers.feature_cache import FeaturesInMemory
 from vlmbias.observers.protocols import Comparison, Question
 from vlmbias.observers.spellings import Found, Reads, Tokens
+from vlmbias.observers.vlm.batching import Batching
 from vlmbias.observers.vlm.paths import FastPath, PlainPath
 from vlmbias.observers.vlm.prefix import Reply
 from vlmbias.observers.vlm.upcasting import in_float32
@@ -100,11 +101,11 @@ class Checker:
         try:
             with in_float32(self.plain.network.model):
                 # With a store of its own, since these features are not what the model computes.
-                found = gaps(FastPath(self.fast.network, "float32", FeaturesInMemory()))
+                found = gaps(FastPath(self.fast.network, Batching.FASTEST, "", FeaturesInMemory()))
         except (RuntimeError, ValueError, TypeError, MemoryError) as error:
-            self._can_upcast = False
+            self._can_upcast = is_out_of_memory(error)  # the next kind of batch may fit
             log.warning(
-                "The fast path is only checked roughly, since this model cannot be run in float32 (%s). "
+                "The fast path is only checked roughly, since this model could not be run in float32 (%s). "
                 "--plain does without it.",
                 first_line(error)[:200],
             )

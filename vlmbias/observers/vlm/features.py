@@ -11,37 +11,41 @@ from PIL.Image import Image
 from vlmbias.files import content_key
 from vlmbias.observers.feature_cache import Features, FeatureStore
 from vlmbias.observers.protocols import pixel_digest
+from vlmbias.observers.vlm.batching import Batching
 from vlmbias.observers.vlm.layouts import ANY_TEXT, Layouts
 from vlmbias.observers.vlm.memory import Memory
-from vlmbias.observers.vlm.network import Network
 from vlmbias.observers.vlm.tower import Tower
 
 _READERS = 4
+_CPU = torch.device("cpu")
 
 
 class Encoder:
-    def __init__(self, network: Network, layouts: Layouts, memory: Memory, identity: str, store: FeatureStore) -> None:
-        self.network = network
+    def __init__(self, layouts: Layouts, memory: Memory, identity: str, store: FeatureStore) -> None:
+        self.network = layouts.network
         self.layouts = layouts
         self.memory = memory
         self.identity = identity
         self.store = store
-        self.tower = Tower(network)
+        self.tower = Tower(self.network)
 
     @contextmanager
     def features(self, images: Sequence[Image]) -> Iterator[list[Features]]:
         """Each image's features, on the device. New ones are stored in the background while this is open."""
-        keys = [content_key(self.identity, pixel_digest(image)) for image in images]
+        digests, device = [pixel_digest(image) for image in images], self.network.devices[0]
+        batch_key = content_key(digests) if self.memory.batching is Batching.REPEATABLE else None
+        keys = [content_key(self.identity, digest, batch_key) for digest in digests]
         by_key = dict(zip(keys, images, strict=True))
         with ThreadPoolExecutor(_READERS) as readers:
             stored = dict(zip(by_key, readers.map(self.store.get, by_key), strict=True))
-        found = _moved({key: each for key, each in stored.items() if each is not None}, self.network.devices[0])
+        found = _moved({key: each for key, each in stored.items() if each is not None}, device)
         with ThreadPoolExecutor(1) as writer:
             writes = []
             for batch in self._batches({key: image for key, image in by_key.items() if key not in found}):
                 new = dict(zip(batch, self._encode([by_key[key] for key in batch]), strict=True))
-                writes.append(writer.submit(self._store, new))
-                found |= {key: {n: t.to(self.network.devices[0]) for n, t in each.items()} for key, each in new.items()}
+                # Only CUDA can be used by two threads at once. MPS would abort.
+                writes.append(writer.submit(self._store, new if device.type == "cuda" else _moved(new, _CPU)))
+                found |= {key: {n: t.to(device) for n, t in each.items()} for key, each in new.items()}
             yield [found[key] for key in keys]
             for write in writes:
                 write.result()
@@ -50,7 +54,8 @@ class Encoder:
         """Images of any size go together, as long as the processor takes the same options for them."""
         groups = defaultdict(list)
         for key, image in images.items():
-            groups[content_key(self.network.chat.image_options(image))].append(key)
+            is_alone = self.memory.batching is Batching.FIRST_RELEASE
+            groups[key if is_alone else content_key(self.network.chat.image_options(image))].append(key)
         for keys in groups.values():
             needs = [self.memory.for_tower(self.layouts.inputs([images[key]], ANY_TEXT)) for key in keys]
             yield from ([keys[row] for row in rows] for rows in self.memory.batches(range(len(keys)), needs))
@@ -60,7 +65,7 @@ class Encoder:
         return self.tower.encode(self.network.process(images, ANY_TEXT, **padding))
 
     def _store(self, features: Mapping[str, Features]) -> None:
-        for key, each in _moved(features, torch.device("cpu")).items():
+        for key, each in _moved(features, _CPU).items():
             self.store.put(key, each)
 
 

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 class Head:
     """A model's projection onto the vocabulary."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
         head = model.get_output_embeddings()
         # An adapter wraps the head, and puts layers of its own beside it.
         layers = [
@@ -24,7 +24,7 @@ class Head:
             if type(layer) is torch.nn.Linear and hasattr(layer, "weight") and layer.weight.shape == head.weight.shape
         ]
         self._layers = [layer for layer in layers if layer.weight.element_size() == 2]
-        if model.dtype.itemsize == 2 and not any(layer.weight.element_size() >= 2 for layer in layers):
+        if dtype.itemsize == 2 and not any(layer.weight.element_size() >= 2 for layer in layers):
             log.warning("This model's last layer gives 16-bit logits, so options can tie. The earlier one then wins.")
 
     @contextmanager

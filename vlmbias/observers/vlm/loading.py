@@ -10,7 +10,7 @@ from vlmbias.errors import InputError, import_extra, unknown
 from vlmbias.observers import processors
 from vlmbias.observers.checkpoints import Checkpoint
 from vlmbias.observers.devices import choose_device
-from vlmbias.observers.placement import default_device_map, weightless_model, weights_bytes
+from vlmbias.observers.placement import default_placement, weightless_model, weights_bytes
 from vlmbias.observers.pretrained import load_network
 from vlmbias.observers.vlm.network import language_model
 from vlmbias.options import FOR_ENCODERS, ModelOptions
@@ -54,10 +54,11 @@ def load_model(checkpoint: Checkpoint, options: ModelOptions, device: torch.devi
     outline = cache(lambda: weightless_model(kind, checkpoint, options.trust_remote_code))
     spared = _outside_language_model(outline()) if options.quantize and not options.quantize_vision else ()
     bits = _BITS.get(options.quantize or "") or _saved_bits(checkpoint)
-    arguments: dict[str, Any] = {
-        "device_map": options.device_map
-        or default_device_map(options.device, device, lambda: weights_bytes(outline(), dtype, bits, spared))
-    }
+    arguments = (
+        {"device_map": options.device_map}
+        if options.device_map
+        else default_placement(options.device, device, lambda: weights_bytes(outline(), dtype, bits, spared))
+    )
     if options.quantize:
         arguments["quantization_config"] = transformers.BitsAndBytesConfig(
             load_in_4bit=bits == 4,

@@ -1,12 +1,15 @@
 """How many images one pass can take, from an estimate of what each needs and the memory that is free now."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from vlmbias.observers.devices import free_memory
+from vlmbias.observers.devices import free_memory, total_memory
+from vlmbias.observers.vlm.batching import Batching
 from vlmbias.observers.vlm.network import Inputs, Network, language_model
 
 # At its peak a pass holds this many tensors as large as the output of its widest layer. Some towers keep the output
@@ -30,18 +33,21 @@ class Work:
 
 
 class Memory:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, batching: Batching) -> None:
         self.network = network
+        self.batching = batching
         model, text = network.model, network.text_config
-        self._bytes = model.dtype.itemsize
-        inside = {*language_model(model).modules(), model.get_output_embeddings()}
-        self._tower_width = _widest([module for module in model.modules() if module not in inside])
-        self._decoder_width = _widest(list(inside - {model.get_output_embeddings()}))
+        self._bytes = network.dtype.itemsize
+        head = model.get_output_embeddings()
+        layers, decoder = {*model.modules()} - {*(head.modules() if head else ())}, {*language_model(model).modules()}
+        self._tower_width, self._decoder_width = _widest(layers - decoder), _widest(layers & decoder)
         keys = [module for name, module in language_model(model).named_modules() if name.endswith("k_proj")]
         self._cached_values = 2 * (sum(_widest([each]) for each in keys) or text.num_hidden_layers * text.hidden_size)
         patch = getattr(getattr(model.config, "vision_config", None), "patch_size", None) or 14
         self._values_in_a_patch = 3 * (patch if isinstance(patch, int) else patch[0]) ** 2
-        self._weights_bytes = sum(weight.nbytes for weight in model.parameters())
+        self._weights_bytes = Counter[torch.device]()
+        for weight in model.parameters():
+            self._weights_bytes[weight.device] += weight.nbytes
 
     def for_tower(self, inputs: Inputs) -> int:
         """The bytes that the vision tower needs for the one image of these inputs."""
@@ -58,10 +64,7 @@ class Memory:
 
     def batches(self, rows: Sequence[int], needs: Sequence[int]) -> Iterator[list[int]]:
         """The rows in as few batches as fit, given the bytes that each needs. A row that may not fit is tried alone."""
-        room = _SHARE_OF_FREE * min(map(free_memory, self.network.devices))
-        if self.network.devices[0].type == "cpu":
-            room = min(room, max(_ENOUGH_ON_A_CPU, self._weights_bytes / 2))
-        batch, taken = list[int](), 0
+        room, batch, taken = self._room(), list[int](), 0
         for row, need in zip(rows, needs, strict=True):
             if batch and taken + need > room:
                 yield batch
@@ -70,6 +73,16 @@ class Memory:
         if batch:
             yield batch
 
+    def _room(self) -> float:
+        if self.batching is Batching.FIRST_RELEASE:
+            return math.inf
+        devices = self.network.devices
+        if self.batching is Batching.FASTEST:
+            room = _SHARE_OF_FREE * min(map(free_memory, devices))
+        else:
+            room = _SHARE_OF_FREE * min(total_memory(device) - self._weights_bytes[device] for device in devices)
+        return min(room, max(_ENOUGH_ON_A_CPU, self._weights_bytes.total() / 2)) if devices[0].type == "cpu" else room
 
-def _widest(modules: Sequence[Any]) -> int:
-    return max((getattr(m, "out_features", 0) for m in modules if isinstance(m, torch.nn.Module)), default=0)
+
+def _widest(modules: Iterable[Any]) -> int:
+    return max((getattr(m, "out_features", 0) for m in modules), default=0)

@@ -10,7 +10,7 @@ from PIL.Image import Image
 
 from vlmbias.errors import InputError
 from vlmbias.observers.chat import ChatFormat
-from vlmbias.observers.devices import working_devices
+from vlmbias.observers.devices import working_devices, working_dtype
 from vlmbias.observers.precision import Overflow
 from vlmbias.observers.spellings import Tokens
 from vlmbias.observers.vlm.head import Head
@@ -25,6 +25,7 @@ class Network:
         self.model = model
         self.chat = chat
         self.devices = working_devices(model)
+        self.dtype = working_dtype(model)
         self.text_config = model.config.get_text_config()
         self.is_encoder_decoder = is_encoder_decoder(model.config.to_dict())
         self.has_qformer = hasattr(model, "qformer")
@@ -36,7 +37,7 @@ class Network:
         self.keeps_logits = "logits_to_keep" in parameters or (self.has_qformer and not self.is_encoder_decoder)
         """Whether it can leave out the logits of positions that are not read."""
         self.end_tokens = sorted({*end_tokens_of(model), *chat.end_tokens})
-        self._head = Head(model)
+        self._head = Head(model, self.dtype)
 
     def process(self, images: Sequence[Image], text: str, **options: Any) -> Inputs:
         """The processor's output, on the CPU. Images that take different numbers of tokens need `padding=True`."""
@@ -65,7 +66,7 @@ class Network:
     def _placed(self, tensor: torch.Tensor) -> torch.Tensor:
         """A dimension that only repeats its values is moved once, and repeated there."""
         distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
-        return distinct.to(self.devices[0], self.model.dtype if tensor.is_floating_point() else None).expand_as(tensor)
+        return distinct.to(self.devices[0], self.dtype if tensor.is_floating_point() else None).expand_as(tensor)
 
     def with_reply(self, inputs: Inputs, reply: Tokens) -> Inputs:
         """The inputs, followed by these tokens of the model's reply."""
@@ -99,7 +100,7 @@ class Network:
         totals = logits.logsumexp(-1)[:, places]
         found, totals = torch.stack([logits[:, places, tokens], totals]).cpu().numpy()
         if not np.isfinite(totals).all():
-            raise Overflow(self.model.dtype)
+            raise Overflow(self.dtype)
         return np.split(found - totals, np.cumsum([len(options) for options in wanted.values()])[:-1], axis=1), cache
 
     def logits(self, inputs: Mapping[str, Any], positions: list[int]) -> tuple[torch.Tensor, Any]:

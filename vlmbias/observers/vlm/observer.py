@@ -1,7 +1,8 @@
 """The observer for any image-text-to-text model of transformers."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
@@ -11,12 +12,13 @@ from PIL.Image import Image
 from vlmbias.errors import InputError, VlmbiasError, first_line, is_out_of_memory
 from vlmbias.observers.chat import ChatFormat
 from vlmbias.observers.checkpoints import Checkpoint
-from vlmbias.observers.devices import choose_device, choose_dtype, working_devices
+from vlmbias.observers.devices import choose_device, choose_dtype, working_devices, working_dtype
 from vlmbias.observers.encoder import processing_digest
 from vlmbias.observers.feature_cache import FeatureCache, FeaturesInMemory, feature_identity
 from vlmbias.observers.precision import Overflow
 from vlmbias.observers.protocols import Comparison, Observer, Question, Scores, generated
 from vlmbias.observers.spellings import Spellings, Tokens
+from vlmbias.observers.vlm.batching import Batching
 from vlmbias.observers.vlm.checking import Checker
 from vlmbias.observers.vlm.loading import check_options, load_model, load_processor
 from vlmbias.observers.vlm.network import Network, end_tokens_of, is_encoder_decoder
@@ -56,11 +58,13 @@ class VlmObserver(Observer):
             check_options(checkpoint, options)
             processor = load_processor(checkpoint, options)
             self.device = choose_device(options.device)
-            saved = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
-            self.dtype = choose_dtype(options.dtype, self.device, saved)
+            self.dtype = choose_dtype(options.dtype, self.device, checkpoint.saved_dtype)
         else:
             self.model, processor = loaded
-            self.device, self.dtype = working_devices(self.model)[0], str(self.model.dtype).removeprefix("torch.")
+            self.device, self.dtype = (
+                working_devices(self.model)[0],
+                str(working_dtype(self.model)).removeprefix("torch."),
+            )
         self.chat = ChatFormat(
             processor,
             tiling=options.tiling,
@@ -71,6 +75,8 @@ class VlmObserver(Observer):
         self._preprocessing = self.chat.preprocessing | unpinned
         if options.quantize:
             self._preprocessing[QUANTIZED] = "all" if options.quantize_vision else "language model"
+        self._precision = "quantized" if self.record.quantization else self.dtype
+        self._batching = Batching.FASTEST if self.is_pinned or self._precision == "float32" else Batching.REPEATABLE
         self._plain: PlainPath | None = None
         self._checker: Checker | None = None
         """It holds the fast path, and is dropped with it."""
@@ -118,7 +124,7 @@ class VlmObserver(Observer):
             if self.model is None:
                 log.info("Loading %s (%s, %s).", self.checkpoint.name, self.dtype, self.device.type)
                 self.model = load_model(self.checkpoint, self.options, self.device, self.dtype)
-            self._plain = PlainPath(Network(self.model, self.chat))
+            self._plain = PlainPath(Network(self.model, self.chat), self._batching)
             self._checker = None if self.options.plain else self._new_checker()
 
     def fetch(self) -> None:
@@ -159,6 +165,19 @@ class VlmObserver(Observer):
             raise VlmbiasError(f"The comparison failed ({first_line(error)}). Try `measure --plain`.") from error
         return [replace(each, name=f"{name}: {each.name}") for name, own in found.items() for each in own]
 
+    @contextmanager
+    def rounding_as_first_released(self) -> Iterator[None]:
+        """While this is open, it computes as version 0.1.0 did, so that trials stored by that can be recognised."""
+        if (checker := self._checker) is None:
+            yield
+            return
+        fast = checker.fast
+        checker.fast = FastPath(self._plain_path.network, Batching.FIRST_RELEASE, "", FeaturesInMemory())
+        try:
+            yield
+        finally:
+            checker.fast = fast
+
     def _score(self, images: Sequence[Image], spellings: Spellings) -> list[list[Scores | None]]:
         reads = spellings.reads
         branching = 2 if len(reads) > 1 else int(sum(map(len, reads.values())) > 1)
@@ -178,7 +197,6 @@ class VlmObserver(Observer):
                 comparisons = [] if kind in self._checked else check(self._checker, result)
                 if not (failed := [comparison for comparison in comparisons if not comparison.passed]):
                     self._checked |= kind.covered
-                    self.rounding = max([self.rounding, *(comparison.difference for comparison in comparisons)])
                     return result
                 cause = f"its log-probabilities were {failed[0].difference:.3g} from the plain path's"
             except Exception as error:
@@ -212,5 +230,5 @@ class VlmObserver(Observer):
         identity = feature_identity(self.record.model_dump(), settings, self.device.type)
         # A loaded model may have hooks or patches that `identity` knows nothing of.
         store = FeatureCache() if self.is_pinned else FeaturesInMemory()
-        fast = FastPath(PrunedNetwork(self.model, self.chat), identity, store)
-        return Checker(self._plain_path, fast, "quantized" if self.record.quantization else self.dtype)
+        fast = FastPath(PrunedNetwork(self.model, self.chat), self._batching, identity, store)
+        return Checker(self._plain_path, fast, self._precision)

@@ -15,6 +15,7 @@ from vlmbias.observers.precision import full_float32
 from vlmbias.observers.protocols import Question
 from vlmbias.observers.spellings import Found, Reads
 from vlmbias.observers.vlm import plain
+from vlmbias.observers.vlm.batching import Batching
 from vlmbias.observers.vlm.features import Encoder
 from vlmbias.observers.vlm.layouts import Layouts
 from vlmbias.observers.vlm.memory import Memory, Work
@@ -29,10 +30,10 @@ InputsFor = Callable[[str], Inputs]
 class PlainPath:
     """The whole model on every image and question."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, batching: Batching) -> None:
         self.network = network
         self.layouts = Layouts(network)
-        self.memory = Memory(network)
+        self.memory = Memory(network, batching)
 
     def score(self, images: Sequence[Image], reads: Reads) -> Found:
         found = {(text, reply): np.empty((len(images), len(t))) for text in reads for reply, t in reads[text].items()}
@@ -91,11 +92,11 @@ class PlainPath:
 class FastPath(PlainPath):
     """Each image is encoded once, and what its questions share is read once."""
 
-    def __init__(self, network: Network, identity: str, store: FeatureStore) -> None:
-        super().__init__(network)
-        self.encoder = Encoder(network, self.layouts, self.memory, identity, store)
+    def __init__(self, network: Network, batching: Batching, identity: str, store: FeatureStore) -> None:
+        super().__init__(network, batching)
+        self.encoder = Encoder(self.layouts, self.memory, identity, store)
         self.shares_prefix = not (network.has_qformer or network.is_encoder_decoder)
-        self._kernels = tuned_kernels(network.model)
+        self._kernels = tuned_kernels(network.model, fuses=batching is not Batching.FIRST_RELEASE)
 
     def _map(
         self, answer: Callable[[list[int], InputsFor], T], images: Sequence[Image], texts: Iterable[str], work: Work

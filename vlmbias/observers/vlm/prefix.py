@@ -176,7 +176,7 @@ class SharedPrefix:
             if node[:-1] in nodes:
                 sees[index] = sees[nodes[node[:-1]]]
             sees[index, state.length + index] = True
-        mask = torch.zeros(sees.shape).masked_fill(torch.from_numpy(~sees), torch.finfo(self.network.model.dtype).min)
+        mask = torch.zeros(sees.shape).masked_fill(torch.from_numpy(~sees), torch.finfo(self.network.dtype).min)
         inputs, _ = self._continue(state, torch.tensor([[node[-1] for node in nodes]] * state.rows))
         inputs["position_ids"] = inputs["position_ids"].new_tensor(
             [[state.position + len(n) - 1 for n in nodes]] * state.rows
@@ -206,7 +206,7 @@ class SharedPrefix:
             logp = logits[:, -1].float().log_softmax(-1).gather(-1, chosen)
             for row, token, value in zip(active, chosen[:, 0].tolist(), logp[:, 0].tolist(), strict=True):
                 if not math.isfinite(value):
-                    raise Overflow(self.network.model.dtype)
+                    raise Overflow(self.network.dtype)
                 steps[row].append((token, value))
             going = [index for index, row in enumerate(active) if steps[row][-1][0] not in ends]
             if not going or not remaining:

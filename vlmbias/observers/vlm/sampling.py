@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from transformers import GenerationConfig, LogitsProcessorList
 
+from vlmbias.observers.devices import working_dtype
 from vlmbias.observers.precision import Overflow
 
 _TOKEN_SETTINGS = ("bos_token_id", "decoder_start_token_id")
@@ -56,5 +57,5 @@ def generate_with(
             logits_processor=LogitsProcessorList([sampler]),
         )
     if not sampler.was_finite:
-        raise Overflow(model.dtype)
+        raise Overflow(working_dtype(model))
     return sequences

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from vlmbias.observers.patching import replaced
+from vlmbias.observers.pretrained import is_bitsandbytes_layer
 
 _HALF = (torch.float16, torch.bfloat16)
 _CASTS = (torch.Tensor.to, torch.Tensor.type, torch.Tensor.type_as)
@@ -23,7 +24,7 @@ def in_float32(model: Any) -> Iterator[None]:
     """Raises NotImplementedError for a model that cannot be run so."""
     if any(weight.is_meta for weight in model.parameters()):
         raise NotImplementedError("some of its weights are offloaded")
-    quantized = [layer for layer in model.modules() if type(layer).__name__ in ("Linear4bit", "Linear8bitLt")]
+    quantized = [layer for layer in model.modules() if is_bitsandbytes_layer(layer)]
     if getattr(model, "is_quantized", False) and not quantized:
         raise NotImplementedError("its weights are quantized by another library than bitsandbytes")
     with ExitStack() as stack:
