@@ -10,7 +10,7 @@ from benchmarks.checklist import Failed
 
 @contextmanager
 def fast_path_only() -> Iterator[None]:
-    """Raises Failed at the end if the plain path took over within."""
+    """Raises Failed at the end if the plain path took over within, or the close check could not be made."""
     logger, heard = logging.getLogger("vlmbias"), BufferingHandler(capacity=10**9)
     level = logger.level
     logger.setLevel(min(logger.getEffectiveLevel(), logging.WARNING))
@@ -21,5 +21,5 @@ def fast_path_only() -> Iterator[None]:
         logger.removeHandler(heard)
         logger.setLevel(level)
     for record in heard.buffer:
-        if "The fast path is off" in record.getMessage():
+        if record.getMessage().startswith(("The fast path is off", "The fast path is only checked roughly")):
             raise Failed(record.getMessage())

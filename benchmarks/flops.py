@@ -10,6 +10,8 @@ from benchmarks.clock import now
 _SIDES = (512, 1024, 2048, 4096, 8192)
 _SLOW_PRODUCT = 0.2  # seconds; the next side would take eight times as long
 _BURSTS = 4
+_PROBE_SIDE = 1024
+_PROBE_SECONDS = 0.4
 
 # For each product, the argument whose last dimension is summed over.
 _PRODUCTS = {
@@ -70,6 +72,21 @@ def matrix_peak(device: torch.device, dtype: torch.dtype, largest: int = _SIDES[
             break
     best = max(rates, key=rates.__getitem__)
     return rates[best], best
+
+
+def speed_probe(dtype: torch.dtype) -> Callable[[], float]:
+    """Gives the FLOP/s that the CPU's fastest product keeps up right now. On a shared machine it can halve."""
+    cpu, (x, weight) = torch.device("cpu"), torch.randn(2, _PROBE_SIDE, _PROBE_SIDE).to(dtype)
+    product = min(_products(x, weight).values(), key=lambda each: _best_seconds(each, cpu))
+
+    def probe() -> float:
+        started, count = now(), 0
+        while (seconds := now() - started) < _PROBE_SECONDS:
+            product()
+            count += 1
+        return 2 * _PROBE_SIDE**3 * count / seconds
+
+    return probe
 
 
 def _products(x: torch.Tensor, weight: torch.Tensor) -> dict[str, Callable[[], object]]:

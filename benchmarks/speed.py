@@ -3,7 +3,9 @@
     python -m benchmarks.speed --rows one many --images 32 --many-images 16
 
 benchmarks/timing.py says what each time holds. The ratios are to the plain loop, and "steady" leaves out vlmbias's
-first batch, so it needs more than one. FLOPs are those that the trials need, with no credit for checks.
+first batch, so it needs more than one. FLOPs are those that the trials need, with no credit for checks. On a CPU,
+"machine" is the share of the peak that a plain product kept up between that row's batches. Rows compare only as far as
+it is the same for them.
 """
 
 import argparse
@@ -17,7 +19,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.flops import matrix_peak
+from benchmarks.flops import matrix_peak, speed_probe
 from benchmarks.timing import Bench, Timing, Work, figures, free_memory, print_figures
 from vlmbias.observers.devices import choose_device, choose_dtype
 from vlmbias.options import DEFAULT_MODEL
@@ -96,6 +98,8 @@ def main() -> None:
 
     hardware = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} threads"
     peak, product = matrix_peak(device, getattr(torch, bench.dtype))
+    if device.type == "cpu":
+        bench.probe = speed_probe(getattr(torch, bench.dtype))
     print(f"{bench.model}, {bench.dtype}, {device.type}, {hardware}")
     print(f"Matrix peak: {peak / 1e9:,.0f} GFLOP/s ({product})", flush=True)
 

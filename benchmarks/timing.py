@@ -7,7 +7,6 @@ is the part after the first batch. A letter costs the loops the same on every tr
 
 import gc
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +16,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForImageTextToText
 
-from benchmarks.clock import now
+from benchmarks.clock import Stopwatch
 from benchmarks.fallback import fast_path_only
 from benchmarks.flops import count_flops
 from benchmarks.loops import Loop
@@ -53,6 +52,8 @@ class Timing:
     steady_seconds: float | None = None
     flops: float | None = None
     peak_bytes: int | None = None
+    machine_speed: float | None = None
+    """The FLOP/s of a plain product between the batches."""
     answers: Answers = field(default_factory=dict)
 
 
@@ -63,6 +64,7 @@ class Bench:
         self.model, self.stimuli, self.device, self.dtype, self.options = model, stimuli, device, dtype, options
         self.chat: Any = None
         self.lead_in = ""
+        self.probe: Callable[[], float] | None = None
 
     def vlmbias(self, work: Work, out: Path, prepare: Callable[[Any], None] | None = None, **options: Any) -> Timing:
         """One command of a user's. `prepare` may change the loaded model, and then no FLOPs are counted."""
@@ -71,13 +73,16 @@ class Bench:
         if work.readout == "caption":
             options["max_tokens"] = CAPTION_TOKENS
         with fast_path_only(), Experiment(self.model, self.stimuli, **options) as experiment:
-            saved = _note_batches(experiment.load())
+            runner = experiment.load()
             if prepare:
                 prepare(experiment.observer.model)
-            started = _start()
+            watch = self._start()
+            saved = _note_batches(runner, watch)
             blocks = experiment.run([Condition(prompt, orders=1) for prompt in work.prompts], work.stimuli)
-            ended, trials = now(), experiment.computed
-            timing = Timing("vlmbias", trials, (ended - started) / trials, peak_bytes=_peak_bytes())
+            ended, trials = watch.seconds, experiment.computed
+            timing = Timing(
+                "vlmbias", trials, ended / trials, peak_bytes=_peak_bytes(), machine_speed=watch.machine_speed
+            )
             first_saved, first_trials = saved[0]
             if trials > first_trials:
                 timing.steady_seconds = (ended - first_saved) / (trials - first_trials)
@@ -122,11 +127,17 @@ class Bench:
         else:
             for stimuli, prompt in {prompt.name: (stimuli, prompt) for stimuli, prompt in batches}.values():
                 answer(stimuli, prompt)
-        answers, trials, started = {}, sum(len(stimuli) for stimuli, _ in batches), _start()
+        answers, trials, watch = {}, sum(len(stimuli) for stimuli, _ in batches), self._start()
         for batch in batches:
             answers |= answer(*batch)
-        seconds = (now() - started) / trials
-        return Timing(way, trials, seconds, seconds, peak_bytes=_peak_bytes(), answers=answers)
+            watch.probe()
+        seconds = watch.seconds / trials
+        return Timing(way, trials, seconds, seconds, None, _peak_bytes(), watch.machine_speed, answers)
+
+    def _start(self) -> Stopwatch:
+        for index in _gpus():
+            torch.cuda.reset_peak_memory_stats(index)
+        return Stopwatch(self.probe)
 
 
 def answers_of(blocks: Sequence[Block]) -> Answers:
@@ -154,6 +165,7 @@ def figures(timing: Timing, plain: Timing, peak: float) -> dict[str, Any]:
         "flops_per_second": rate,
         "share_of_peak": rate and rate / peak,
         "steady_share_of_peak": steady_rate and steady_rate / peak,
+        "machine_share_of_peak": timing.machine_speed and timing.machine_speed / peak,
         "peak_bytes": timing.peak_bytes,
         "same_answers": sum(_choice(timing.answers[key]) == _choice(plain.answers[key]) for key in shared),
         "compared_answers": len(shared),
@@ -170,6 +182,7 @@ def print_figures(title: str, rows: Sequence[dict[str, Any]]) -> None:
         ("GFLOP/s", "flops_per_second", 1e9, "{:,.0f}"),
         ("of peak", "share_of_peak", 1, "{:.0%}"),
         ("steady", "steady_share_of_peak", 1, "{:.0%}"),
+        ("machine", "machine_share_of_peak", 1, "{:.0%}"),
         ("GPU GiB", "peak_bytes", 2**30, "{:.1f}"),
     )
     cells = [
@@ -206,14 +219,15 @@ def _batches(work: Work, trials: int, size: int) -> list[tuple[list[Stimulus], P
     return [full[index * len(full) // count] for index in range(count)]
 
 
-def _note_batches(runner: Any) -> list[tuple[float, int]]:
+def _note_batches(runner: Any, watch: Stopwatch) -> list[tuple[float, int]]:
     """A list that gains the time and the trials of each batch that the runner has saved."""
     saved, batches = [], runner.batches
 
     def noting(*arguments: Any) -> Iterator[Any]:
         for trials in batches(*arguments):
             yield trials
-            saved.append((time.perf_counter(), len(trials)))
+            saved.append((watch.seconds, len(trials)))
+            watch.probe()
 
     runner.batches = noting
     return saved
@@ -229,12 +243,6 @@ def _flops_of_a_trial(readout: Any, work: Work) -> float:
                 image.putpixel((size, 0), tuple(value ^ 1 for value in image.getpixel((size, 0))))
         counts.append(count_flops(lambda images=images: readout.read(images, asks)))
     return min(counts[0], counts[1] - counts[0]) / len(asks)
-
-
-def _start() -> float:
-    for index in _gpus():
-        torch.cuda.reset_peak_memory_stats(index)
-    return now()
 
 
 def _peak_bytes() -> int | None:
