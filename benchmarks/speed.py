@@ -97,25 +97,33 @@ def main() -> None:
     has_vllm = not arguments.no_vllm and (arguments.vllm_env or find_spec("vllm"))
 
     hardware = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} threads"
-    peak, product = matrix_peak(device, getattr(torch, bench.dtype))
+    dtype = getattr(torch, bench.dtype)
     if device.type == "cpu":
-        bench.probe = speed_probe(getattr(torch, bench.dtype))
-    print(f"{bench.model}, {bench.dtype}, {device.type}, {hardware}")
-    print(f"Matrix peak: {peak / 1e9:,.0f} GFLOP/s ({product})", flush=True)
+        bench.probe = speed_probe(dtype)
+    print(f"{bench.model}, {bench.dtype}, {device.type}, {hardware}", flush=True)
 
+    # The peak is sought again after each row, since a busy moment would understate it and flatter every share.
+    peaks, timings = [matrix_peak(device, dtype)], {}
     with tempfile.TemporaryDirectory() as scratch:
         for row in (row for row in ROWS if row in arguments.rows):
             # The second command of a user finds the cache and the run folder of the first.
             work, home = works[row], Path(scratch, "one" if row == "cached" else row)
+            print(f"Timing: {work.name}", flush=True)
             os.environ["VLMBIAS_CACHE"] = str(home / "cache")
             ours = bench.vlmbias(work, home / "run", **({"embedder": arguments.embedder} if row == "captions" else {}))
-            plain, batched = bench.loops(work, arguments.loop_trials, loop_batch)
-            print_figures(work.name, [figures(timing, plain, peak) for timing in (plain, batched, ours)])
+            others = bench.loops(work, arguments.loop_trials, loop_batch)
             if row == "many" and has_vllm:
-                theirs = time_vllm(bench, work, home / "vllm.json", arguments.vllm_env)
-                print_figures(work.name, [figures(timing, plain, peak) for timing in (plain, batched, theirs, ours)])
+                others.append(time_vllm(bench, work, home / "vllm.json", arguments.vllm_env))
             elif row == "many":
                 print("vLLM was not timed.")
+            timings[work.name] = [*others, ours]
+            peaks.append(matrix_peak(device, dtype))
+
+    peaks += [(each.machine_speed or 0, "between batches") for own in timings.values() for each in own]
+    peak, product = max(peaks)
+    print(f"Matrix peak: {peak / 1e9:,.0f} GFLOP/s ({product})")
+    for name, own in timings.items():
+        print_figures(name, [figures(timing, own[0], peak) for timing in own])
 
 
 if __name__ == "__main__":
