@@ -2,6 +2,7 @@ import functools
 
 import pytest
 
+from tests.observers.faulty_endpoint import FaultyEndpoint
 from tests.tiny_models import build
 
 
@@ -14,6 +15,12 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def llava(tiny):
     return tiny("llava")
+
+
+@pytest.fixture
+def server(cache):
+    with FaultyEndpoint().running() as endpoint:
+        yield endpoint
 
 
 @pytest.fixture

@@ -7,14 +7,8 @@ import numpy as np
 import pytest
 
 import vlmbias
-from tests.observers.faulty_endpoint import FaultyEndpoint, Response, completion, failure
+from tests.observers.faulty_endpoint import Response, completion, failure
 from tests.simulated import write_set
-
-
-@pytest.fixture
-def server(cache):
-    with FaultyEndpoint().running() as endpoint:
-        yield endpoint
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import vlmbias
-from tests.observers.faulty_endpoint import FaultyEndpoint, Response, completion, failure
+from tests.observers.faulty_endpoint import Response, completion, failure
 from tests.simulated import PixelReader, write_set
 from vlmbias.observers.chat_model import open_chat_model
 
@@ -17,12 +17,6 @@ NEUTRAL = {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 
 OPENAI_FIELDS = {"model", "messages", "max_tokens", "temperature", "seed", "logprobs", "top_logprobs"}
 SPENT = "Could not finish the message because max_tokens or model output limit was reached."
 WRAPPED = {"error": {"message": "Provider returned error", "metadata": {"raw": json.dumps({"message": SPENT})}}}
-
-
-@pytest.fixture
-def server(cache):
-    with FaultyEndpoint().running() as endpoint:
-        yield endpoint
 
 
 @pytest.fixture

@@ -18,6 +18,8 @@ LETTERS = tuple("ABCD")
 LABELS = ("cat", "bicycle", "bird", "keyboard", "elephant seal")
 TOKENS = 6
 
+pytestmark = pytest.mark.usefixtures("no_fallback")
+
 
 @pytest.fixture(scope="module", params=FAMILIES)
 def family(request, tmp_path_factory):
@@ -50,12 +52,6 @@ def forced_logp(family, inputs, tokens):
         return_dict_in_generate=True,
     )
     return [float(step[0].log_softmax(-1)[token]) for step, token in zip(output.logits, tokens, strict=True)]
-
-
-@pytest.fixture(autouse=True)
-def no_fallback(caplog):
-    yield
-    assert not [r.getMessage() for r in caplog.get_records("call") if "fast path is off" in r.getMessage()]
 
 
 @pytest.mark.parametrize(("batch_size", "plain"), [(1, False), (5, False), (5, True)])

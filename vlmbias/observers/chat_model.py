@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import takewhile
 from typing import Any
 
 from vlmbias.errors import InputError, VlmbiasError, first_line, is_out_of_memory
@@ -166,10 +165,10 @@ class _LocalChat(ChatModel):
             "input_ids": [[ends[0]] * (width - len(prompt)) + prompt for prompt in prompts],
             "attention_mask": [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts],
         }
-        inputs = {name: torch.tensor(values, device=working_devices(network)[0]) for name, values in rows.items()}
+        device = working_devices(network)[0]
+        inputs = {name: torch.tensor(values, device=device) for name, values in rows.items()}
         with full_float32():
-            output = generate_with(network, inputs, Sampler(temperature, seeds), max_tokens, ends)
-        replies = [list(takewhile(lambda token: token not in ends, row)) for row in output[:, width:].tolist()]
+            replies = generate_with(network, inputs, Sampler(temperature, seeds), max_tokens, ends)
         return [generated(decode_reply(tokenizer, tokens), cut_off=len(tokens) >= max_tokens) for tokens in replies]
 
     def _encode(self, messages: Conversation) -> list[int]:

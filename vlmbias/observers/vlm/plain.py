@@ -1,6 +1,5 @@
 """The plain path: the model's own forward pass or `generate` for each question, with no padding."""
 
-import itertools
 from collections.abc import Callable, Sequence
 
 from vlmbias.observers.protocols import Question
@@ -31,11 +30,4 @@ def generate(network: Network, inputs: Inputs, question: Question, seeds: Sequen
     """Each image's reply after the opening, without its end token."""
     inputs = network.with_reply(inputs, network.chat.opening_tokens(question))
     sampler = Sampler(question.temperature, seeds)
-    sequences = generate_with(
-        network.model, network.on_device(inputs), sampler, question.max_tokens, network.end_tokens
-    )
-    given = inputs.get("decoder_input_ids", inputs["input_ids"]).shape[1]
-    return [
-        tuple(itertools.takewhile(lambda token: token not in network.end_tokens, row))
-        for row in sequences[:, given:].tolist()
-    ]
+    return generate_with(network.model, network.on_device(inputs), sampler, question.max_tokens, network.end_tokens)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -36,8 +37,8 @@ class Sampler:
 
 def generate_with(
     model: Any, inputs: Mapping[str, Any], sampler: Sampler, max_tokens: int, end_tokens: Sequence[int]
-) -> torch.Tensor:
-    """The model's own `generate`, with the sampler alone choosing each token.
+) -> list[tuple[int, ...]]:
+    """Each row's reply without its end token, from the model's own `generate` with the sampler alone choosing.
 
     transformers fills every setting that is not given from the checkpoint's: penalties, banned words, a least length
     and more. So the checkpoint's settings are put aside meanwhile, in each part of the model that has some.
@@ -58,4 +59,5 @@ def generate_with(
         )
     if not sampler.was_finite:
         raise Overflow(working_dtype(model))
-    return sequences
+    given = inputs.get("decoder_input_ids", inputs["input_ids"]).shape[1]
+    return [tuple(takewhile(lambda token: token not in end_tokens, row)) for row in sequences[:, given:].tolist()]
