@@ -54,6 +54,9 @@ class SteerFlags:
     """vector, soft-prompt, visual-prompt: the most passes over the stimuli. The default is 4."""
     side_effects: str | None = None
     """Learning: another set, such as ordinary photos, to measure with and without the winner."""
+    protect: str | None = None
+    """Learning: another set, such as ordinary photos, on which the winner must keep its accuracy too. Its strength is
+    turned down until it does."""
     cues: Cues = None
     seed: int = 0
     """For the proposals and the samples. The split does not depend on it."""

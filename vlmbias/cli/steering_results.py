@@ -155,6 +155,11 @@ def _print_controls(outcome: Steering) -> None:
     print_wrapped(f"Random, of the same size: {change(outcome.neutral, controls['random'])}.")
     if "unseen_classes" in controls:
         print_wrapped(f"On unseen classes: {change(controls['unseen_classes_neutral'], controls['unseen_classes'])}.")
+    if spared := outcome.protected:
+        print_wrapped(
+            f"Protected, on the {spared.n} stimuli of {spared.name} that the strength was chosen on: "
+            f"accuracy {points(spared.accuracy_shift)}."
+        )
     if (checks := outcome.proof.checks) and (pair := checks.side_effects):
         accuracies = f"accuracy {percent(pair.neutral.accuracy)} to {percent(pair.best.accuracy)}"
         print_wrapped(f"Side effects, on {pair.neutral.n} stimuli of {checks.side_effects_on}: {accuracies}.")

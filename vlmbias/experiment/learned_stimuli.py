@@ -28,8 +28,13 @@ def stimuli_used(stimuli: StimulusSet, used: Sequence[Stimulus]) -> dict[str, An
         "stimuli": public_name(stimuli.name),
         "stimuli_digest": stimuli.digest,
         "sources": {label: tuple(sorted(names)) for label, names in sorted(sources.items())},
-        "images": tuple(sorted({stimulus.digest[:_DIGEST_LENGTH] for stimulus in used})),
+        "images": image_digests(used),
     }
+
+
+def image_digests(stimuli: Iterable[Stimulus]) -> tuple[str, ...]:
+    """As a `Provenance` lists them."""
+    return tuple(sorted({stimulus.digest[:_DIGEST_LENGTH] for stimulus in stimuli}))
 
 
 def met_before(learned: Provenance | None, stimuli: StimulusSet, among: Iterable[Stimulus]) -> set[str]:

@@ -114,6 +114,14 @@ class Guidance(Figures):
         return [point for point in self.dial if point.strength % 0.5 == 0 or point.strength == self.strength]
 
 
+class Protected(Figures):
+    """The set of `--protect`, under the winner. The strength was chosen on it, so the figure flatters the winner."""
+
+    name: str
+    n: int
+    accuracy_shift: float
+
+
 class Learned(Figures):
     """The winner of a method that learns an intervention."""
 
@@ -124,6 +132,7 @@ class Learned(Figures):
     learned_on: int
     validated_on: int
     """The numbers of stimuli. A filter is both found and validated on the whole search half."""
+    protected: Protected | None = None
 
 
 class Pair(Figures):

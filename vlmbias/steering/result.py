@@ -8,7 +8,18 @@ from pydantic import Field, InstanceOf
 
 from vlmbias.analysis.result import Caveat, Figures, Result, Shift
 from vlmbias.prompts import Prompt
-from vlmbias.steering.record import Candidate, Guidance, HeldOutPoint, Pair, Proof, Search, Settings, SplitKind, Verdict
+from vlmbias.steering.record import (
+    Candidate,
+    Guidance,
+    HeldOutPoint,
+    Pair,
+    Proof,
+    Protected,
+    Search,
+    Settings,
+    SplitKind,
+    Verdict,
+)
 from vlmbias.trials import Block
 
 
@@ -49,13 +60,14 @@ class Steering(Settings):
     """What to try next, after a search for prompts that found no steering."""
 
     intervention_file: Path | None = None
-    """This and the next six are for the methods that learn. `Learned` and `Checks` explain them."""
+    """This and the next seven are for the methods that learn. `Learned` and `Checks` explain them."""
     setting: str | None = None
     strength: float | None = None
     dial: tuple[HeldOutPoint, ...] = ()
     controls: dict[str, Result] = Field(default_factory=dict)
     best_prompt: str | None = None
     side_effects: Pair | None = None
+    protected: Protected | None = None
 
     search: Search = Field(exclude=True)
     proof: Proof = Field(exclude=True)
@@ -71,7 +83,7 @@ class Steering(Settings):
             learned = {
                 name: getattr(proof.checks, name) for name in ("dial", "controls", "best_prompt", "side_effects")
             }
-            learned |= search.learned.model_dump(include={"setting", "strength"})
+            learned |= {name: getattr(search.learned, name) for name in ("setting", "strength", "protected")}
             learned["intervention_file"] = folder / search.learned.file
         return cls(
             **learned,

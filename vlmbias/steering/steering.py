@@ -69,6 +69,7 @@ def steer(
     rate: float | None = None,
     epochs: int | None = None,
     side_effects: str | Path | StimulusSet | None = None,
+    protect: str | Path | StimulusSet | None = None,
     cues: Sequence[str] | None = None,
     seed: int = 0,
     out: str | Path | None = None,
@@ -97,6 +98,7 @@ def steer(
         "rate": rate,
         "epochs": epochs,
         "side_effects": side_effects,
+        "protect": protect,
     }
     _check_method(method, flags)
     if split is not None:

@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from vlmbias.analysis.guessing import has_bias
 from vlmbias.experiment import Condition
 from vlmbias.formats import points
 from vlmbias.interventions import Intervention
 from vlmbias.steering.learned.lesson import Lesson
-from vlmbias.steering.learned.winner_file import provenance
 from vlmbias.steering.racing import Entry, Race
 from vlmbias.steering.session import Session
 
@@ -33,12 +32,12 @@ class Attempt:
 
 
 class Attempts:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, notes: dict[str, Any]) -> None:
         self.session = session
         self.race = session.race()
         self.by_name: dict[str, Attempt] = {}
-        self.notes = provenance(session).model_dump(mode="json")
-        """With these, the run folder keeps a candidate's trials on the search half apart from its held-out ones."""
+        self.notes = notes
+        """A `Provenance`, by which the run folder tells a candidate's search-half trials from its held-out ones."""
 
     @property
     def has_room(self) -> bool:

@@ -11,8 +11,8 @@ from vlmbias.interventions import Intervention
 from vlmbias.steering.halves import Half
 from vlmbias.steering.learned.attempts import Attempt
 from vlmbias.steering.learned.lesson import Lesson
+from vlmbias.steering.learned.other_set import OtherSet
 from vlmbias.steering.learned.rival_prompt import best_prompts
-from vlmbias.steering.learned.side_effects import SideEffects
 from vlmbias.steering.learned.sizes import random_like, sized_like
 from vlmbias.steering.proof import judge
 from vlmbias.steering.record import Checks, HeldOutPoint, Pair, Proof, Search, read_searches
@@ -34,7 +34,7 @@ class Examination:
     lesson: Lesson
     winner: Attempt
 
-    def run(self, search: Search, side_effects: SideEffects | None) -> tuple[Search, list[Block]]:
+    def run(self, search: Search, side_effects: OtherSet | None) -> tuple[Search, list[Block]]:
         """The search with its proof and checks, and the held-out trials of neutral and the winner."""
         session, chosen = self.session, self.winner.intervention
         prompts, classes = best_prompts(session), class_split(session.experiment.stimuli, session.split)
@@ -81,10 +81,10 @@ class Examination:
         }
         return search.model_copy(update=update), tested
 
-    def _side_effects(self, search: Search, wanted: SideEffects | None) -> tuple[str | None, Pair | None]:
+    def _side_effects(self, search: Search, wanted: OtherSet | None) -> tuple[str | None, Pair | None]:
         """The other set's name and its results. If none is asked for, those of this search's last run are kept."""
         if wanted:
-            return wanted.experiment.stimuli.name, wanted.measure(self.session, self.winner.intervention)
+            return wanted.name, wanted.measure(self.session, self.winner.intervention)
         for held in read_searches(self.session.experiment.folder.path):
             if held.key == search.key and held.proof and held.proof.checks:
                 return held.proof.checks.side_effects_on, held.proof.checks.side_effects

@@ -12,8 +12,9 @@ from vlmbias.experiment import Condition
 from vlmbias.interventions import Intervention, Kind
 from vlmbias.prompts import named_prompts
 from vlmbias.steering.learned.attempts import LEAST_PROGRESS, Attempt, Attempts
-from vlmbias.steering.learned.learning import OtherSet, local_observer, steer_by_learning
+from vlmbias.steering.learned.learning import local_observer, steer_by_learning
 from vlmbias.steering.learned.lesson import Lesson
+from vlmbias.steering.learned.other_set import SetSpec
 from vlmbias.steering.learned.sites import named_sites, sites_to_learn
 from vlmbias.steering.result import Steering
 from vlmbias.steering.session import Session
@@ -62,32 +63,43 @@ def steer_by_vector(
     rate: float | None,
     epochs: int | None,
     target: float | None,
-    side_effects: OtherSet,
+    side_effects: SetSpec,
+    protect: SetSpec,
 ) -> Steering:
-    return _steer(session.with_settings(site=site, rate=rate, epochs=epochs), "vector", target, side_effects)
+    return _steer(session.with_settings(site=site, rate=rate, epochs=epochs), "vector", target, side_effects, protect)
 
 
 def steer_by_soft_prompt(
-    session: Session, rate: float | None, epochs: int | None, target: float | None, side_effects: OtherSet
+    session: Session,
+    rate: float | None,
+    epochs: int | None,
+    target: float | None,
+    side_effects: SetSpec,
+    protect: SetSpec,
 ) -> Steering:
     readout = session.experiment.readout.kind
     if not readout.takes_prompt:
         raise InputError(f"{session.experiment.observer.record.model} takes no prompt. Try --method vector.")
     if readout.uses_templates:  # the neutral template is the bare label, and so has no word to learn
         session = replace(session, neutral=Condition(named_prompts({})["photo"]))
-    return _steer(session.with_settings(rate=rate, epochs=epochs), "soft-prompt", target, side_effects)
+    return _steer(session.with_settings(rate=rate, epochs=epochs), "soft-prompt", target, side_effects, protect)
 
 
 def steer_by_border(
-    session: Session, rate: float | None, epochs: int | None, target: float | None, side_effects: OtherSet
+    session: Session,
+    rate: float | None,
+    epochs: int | None,
+    target: float | None,
+    side_effects: SetSpec,
+    protect: SetSpec,
 ) -> Steering:
-    return _steer(session.with_settings(rate=rate, epochs=epochs), "border", target, side_effects)
+    return _steer(session.with_settings(rate=rate, epochs=epochs), "border", target, side_effects, protect)
 
 
-def _steer(session: Session, kind: Kind, target: float | None, side_effects: OtherSet) -> Steering:
+def _steer(session: Session, kind: Kind, target: float | None, side_effects: SetSpec, protect: SetSpec) -> Steering:
     local_observer(session.experiment)
     session.experiment.readout.kind.require_scores(f"--method {session.settings.method}")
-    return steer_by_learning(session, partial(_learn, kind), target, side_effects)
+    return steer_by_learning(session, partial(_learn, kind), target, side_effects, protect)
 
 
 def _learn(kind: Kind, attempts: Attempts, lesson: Lesson) -> None:

@@ -3,46 +3,54 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from vlmbias.analysis import Caveat
 from vlmbias.errors import InputError
 from vlmbias.experiment import Experiment
-from vlmbias.formats import percent
+from vlmbias.experiment.learned_stimuli import image_digests, stimuli_used
+from vlmbias.formats import percent, points
+from vlmbias.provenance import Provenance
 from vlmbias.steering.goal import target_caveats
 from vlmbias.steering.learned.attempts import Attempt, Attempts
 from vlmbias.steering.learned.controls import Examination
 from vlmbias.steering.learned.lesson import Lesson
-from vlmbias.steering.learned.side_effects import SideEffects
-from vlmbias.steering.learned.strength import nearest_to, strongest_allowed
+from vlmbias.steering.learned.other_set import OtherSet, SetSpec
+from vlmbias.steering.learned.strength import nearest_to, sparing, strongest_allowed
 from vlmbias.steering.learned.winner_file import provenance, write_winner
-from vlmbias.steering.record import Learned, Search, save_search
+from vlmbias.steering.record import Learned, Protected, Search, save_search
 from vlmbias.steering.result import Steering
 from vlmbias.steering.session import Session
 from vlmbias.steering.split import validation_split
-from vlmbias.stimuli import Stimulus, StimulusSet
+from vlmbias.stimuli import Stimulus
 
 if TYPE_CHECKING:
     from vlmbias.observers.in_torch import TorchObserver
 
 log = logging.getLogger(__name__)
 
-OtherSet = str | Path | StimulusSet | None
 Learner = Callable[[Attempts, Lesson], None]
 """Learns the lesson in each way that it knows, and has each attempt scored."""
 
 
 def steer_by_learning(
-    session: Session, learn: Learner, target: float | None, side_effects: OtherSet, *, needs_validation: bool = True
+    session: Session,
+    learn: Learner,
+    target: float | None,
+    side_effects: SetSpec,
+    protect: SetSpec,
+    *,
+    needs_validation: bool = True,
 ) -> Steering:
     """A method that only chooses among fixed things `needs_validation` no more than a search for prompts does."""
     experiment, stimuli = session.experiment, session.split.search
     if target is not None and len(experiment.stimuli.cues) == 1:
         raise InputError("--target is a bias, and a set with one cue has none.")
+    if target is not None and protect:
+        raise InputError("--target and --protect would each set the strength. Give one of them.")
     if needs_validation:
         session, stimuli = _with_validation(session)
-    other_set = SideEffects.on(side_effects, experiment, provenance(session)) if side_effects else None
+    made, protected, other_set = _other_sets(session, side_effects, protect)
     experiment.check_images(session.split.search + session.split.held_out)
     asked_for, session = session.settings.toward, _aimed(session, target)
     if needs_validation:
@@ -53,16 +61,21 @@ def steer_by_learning(
         )
 
     wording, toward = session.neutral.prompt.wording(session.settings.readout), session.settings.toward
-    lesson, attempts = Lesson(experiment, wording, toward, stimuli, experiment.stimuli.labels), Attempts(session)
+    lesson = Lesson(experiment, wording, toward, stimuli, experiment.stimuli.labels)
+    attempts = Attempts(session, made.model_dump(mode="json") | {"toward": toward})
     learn(attempts, lesson)
     if not len(attempts.race):
         reason = f"There was nothing to learn from: no label has both stimuli that went to {toward} and others."
-        return session.prove(_record(attempts, None, [Caveat("nothing_to_learn", reason)]), [])
+        return session.prove(_record(attempts, None, [Caveat("nothing_to_learn", reason)], protected), [])
     if (target := session.settings.target) is not None:
         winner = nearest_to(target, attempts)
     else:
         winner = strongest_allowed(attempts) if needs_validation else attempts.leader
-    search = _record(attempts, winner, target_caveats(attempts.bias(winner), target))
+    warnings, spared = target_caveats(attempts.bias(winner), target), None
+    if protected:
+        winner, spared = sparing(protected, winner, attempts)
+        warnings += _protection_caveats(spared, session)
+    search = _record(attempts, winner, warnings, protected)
 
     notes = attempts.notes | {"setting": winner.setting}
     winner = replace(winner, intervention=replace(winner.intervention, notes=notes))
@@ -72,6 +85,7 @@ def steer_by_learning(
         strength=winner.intervention.strength,
         learned_on=len(stimuli),
         validated_on=len(session.search_half.stimuli),
+        protected=spared,
     )
     examination = Examination(session, lesson, winner)
     return session.conclude(*examination.run(search.model_copy(update={"learned": learned}), other_set))
@@ -100,6 +114,32 @@ def _is_local(experiment: Experiment) -> bool:
     return hasattr(type(experiment.observer), "sites")
 
 
+def _other_sets(
+    session: Session, side_effects: SetSpec, protect: SetSpec
+) -> tuple[Provenance, OtherSet | None, OtherSet | None]:
+    """The winner's provenance, the set that limits its strength, and the one that its side effects are measured on."""
+    experiment, made = session.experiment, provenance(session)
+    protected, chosen_on = None, "the search half"
+    if protect:
+        held_out = made.model_copy(update=stimuli_used(experiment.stimuli, session.split.held_out))
+        protected = OtherSet.on("protect", protect, experiment, held_out, "the held-out half")
+        made = made.model_copy(update={"images": tuple(sorted({*made.images, *image_digests(protected.stimuli)}))})
+        chosen_on += " or the set of --protect"
+    if not side_effects:
+        return made, protected, None
+    return made, protected, OtherSet.on("side-effects", side_effects, experiment, made, chosen_on)
+
+
+def _protection_caveats(spared: Protected, session: Session) -> list[Caveat]:
+    if session.goal.allows(spared.accuracy_shift):
+        return []
+    message = (
+        f"Even the lowest strength changes the accuracy on {spared.name} by {points(spared.accuracy_shift)} points, "
+        "which is more than --max-accuracy-drop allows. Try another --method or --site."
+    )
+    return [Caveat("not_protected", message)]
+
+
 def _with_validation(session: Session) -> tuple[Session, tuple[Stimulus, ...]]:
     """The session with its validation part, and the stimuli that are left to learn on."""
     settings = session.settings
@@ -122,12 +162,12 @@ def _aimed(session: Session, target: float | None) -> Session:
     return session.with_settings(toward=other, target=round(1 - target, 9))
 
 
-def _record(attempts: Attempts, winner: Attempt | None, warnings: list[Caveat]) -> Search:
+def _record(attempts: Attempts, winner: Attempt | None, warnings: list[Caveat], protected: OtherSet | None) -> Search:
     session, race = attempts.session, attempts.race
     neutral, candidates = session.standings(race)
     search = session.record(
         f"{session.settings.method}-toward-{session.settings.toward}",
-        key=session.key(),
+        key=session.key(protected.experiment.stimuli.digest) if protected else session.key(),
         neutral=neutral,
         candidates=[each.model_copy(update={"setting": attempts.by_name[each.name].setting}) for each in candidates],
         front=race.front,

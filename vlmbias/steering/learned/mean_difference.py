@@ -12,8 +12,9 @@ from vlmbias.experiment.schedule import explaining_lack_of_memory
 from vlmbias.interventions import Intervention, Site
 from vlmbias.observers.batch_size import BatchSize
 from vlmbias.steering.learned.attempts import Attempt, Attempts
-from vlmbias.steering.learned.learning import OtherSet, local_observer, steer_by_learning
+from vlmbias.steering.learned.learning import local_observer, steer_by_learning
 from vlmbias.steering.learned.lesson import Lesson
+from vlmbias.steering.learned.other_set import SetSpec
 from vlmbias.steering.learned.sites import named_sites, single_layers
 from vlmbias.steering.result import Steering
 from vlmbias.steering.session import Session
@@ -25,10 +26,10 @@ _FIRST_STRENGTH = 2  # at 1 the layers differ too little to choose among them
 
 
 def steer_by_mean_difference(
-    session: Session, site: str | None, target: float | None, side_effects: OtherSet
+    session: Session, site: str | None, target: float | None, side_effects: SetSpec, protect: SetSpec
 ) -> Steering:
     local_observer(session.experiment)
-    return steer_by_learning(session.with_settings(site=site), _learn, target, side_effects)
+    return steer_by_learning(session.with_settings(site=site), _learn, target, side_effects, protect)
 
 
 def trial_weights(labels: np.ndarray, hits: np.ndarray) -> np.ndarray:

@@ -1,9 +1,15 @@
 """Choosing how strongly an intervention is applied."""
 
+import logging
 import math
 
+from vlmbias.formats import points
 from vlmbias.steering.goal import NEAR_TARGET
 from vlmbias.steering.learned.attempts import LEAST_PROGRESS, Attempt, Attempts
+from vlmbias.steering.learned.other_set import OtherSet
+from vlmbias.steering.record import Protected
+
+log = logging.getLogger(__name__)
 
 _STRENGTHS = (0.125, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 4, 6, 8, 12, 16)
 _MOST_STEPS = 10
@@ -42,6 +48,18 @@ def _with_a_margin(leader: Attempt, attempts: Attempts) -> Attempt:
             break
         winner = weaker
     return winner
+
+
+def sparing(protected: OtherSet, chosen: Attempt, attempts: Attempts) -> tuple[Attempt, Protected]:
+    """Turn the chosen attempt down until it keeps the accuracy on the protected set, or is as low as it goes."""
+    for attempt in (chosen, *_weaker(chosen)):
+        pair = protected.measure(attempts.session, attempt.intervention)
+        shift = (pair.best.accuracy or 0) - (pair.neutral.accuracy or 0)
+        log.info("  accuracy %s", points(shift))
+        if attempts.session.goal.allows(shift):
+            break
+    attempts.score(attempt)
+    return attempt, Protected(name=protected.name, n=pair.neutral.n, accuracy_shift=shift)
 
 
 def _weaker(attempt: Attempt) -> list[Attempt]:

@@ -19,35 +19,43 @@ from vlmbias.stimuli import Stimulus, StimulusSet, load_stimuli
 
 log = logging.getLogger(__name__)
 
+SetSpec = str | Path | StimulusSet | None
+
 
 @dataclass(frozen=True)
-class SideEffects:
+class OtherSet:
     experiment: Experiment
     """The search's observer and readout on the other set, with a run folder inside the search's."""
     stimuli: tuple[Stimulus, ...]
 
     @classmethod
-    def on(cls, spec: str | Path | StimulusSet, searched: Experiment, learned: Provenance) -> Self:
-        """It checks the set, so that a fault shows before the training and not after."""
+    def on(cls, flag: str, spec: str | Path | StimulusSet, searched: Experiment, apart: Provenance, whose: str) -> Self:
+        """The set that `flag` names, without the images and sources in `apart`, which are those of `whose`.
+
+        It checks the set, so that a fault shows before the training and not after.
+        """
         stimuli = load_stimuli(spec)
-        met = met_before(learned, stimuli, stimuli.stimuli)
+        met = met_before(apart, stimuli, stimuli.stimuli)
         if not (left := tuple(each for each in stimuli.stimuli if each.is_conflict and each.id not in met)):
-            raise InputError(
-                f"--side-effects needs other images: all of {stimuli.name} shares its sources with the search half."
-            )
+            raise InputError(f"--{flag} needs other images: all of {stimuli.name} shares its sources with {whose}.")
         if met:
             log.warning(
-                "Left out of %s, since the search half has source images with the same names and labels: %s of %s.",
+                "Left out of %s, since they share an image, or a source's name and label, with %s: %s of %s.",
                 stimuli.name,
+                whose,
                 f"{len(met):,}",
                 counted(len(stimuli.stimuli), "stimulus", "stimuli"),
             )
-        experiment = searched.on(stimuli, searched.folder.path / "side-effects" / stimuli.digest[:12])
+        experiment = searched.on(stimuli, searched.folder.path / flag / stimuli.digest[:12])
         experiment.check_images(left)
         return cls(experiment, left)
 
+    @property
+    def name(self) -> str:
+        return self.experiment.stimuli.name
+
     def measure(self, session: Session, intervention: Intervention) -> Pair:
-        log.info("Side effects, on %d stimuli of %s", len(self.stimuli), self.experiment.stimuli.name)
+        log.info("Strength %g, on %d stimuli of %s", intervention.strength, len(self.stimuli), self.name)
         half = Half(self.experiment, self.stimuli, session.search_half.orders)
         blocks = half.blocks([session.neutral, replace(session.neutral, intervention=intervention)])
         neutral, best = (summarise(block, calibrate=session.settings.calibrated)[0] for block in blocks)
