@@ -33,7 +33,7 @@ class ModelOptions:
     revision: str | None = None
     """A branch, tag or commit on the Hub. A resumed run keeps the one it began with."""
     dtype: Dtype = "auto"
-    """auto takes the fastest that is safe on the device. A resumed run keeps the one it began with."""
+    """The precision of the weights. auto takes the fastest that is safe. A resumed run keeps the one it began with."""
     device: str = "auto"
     """cpu, mps, cuda or cuda:N. auto takes the best there is, and spreads a VLM that is too large for one GPU."""
     device_map: str | None = None
@@ -55,21 +55,21 @@ class ModelOptions:
     tiling: bool = False
     """Let the processor enlarge an image that fits one tile and cut it into many, as some do by default."""
     plain: bool = False
-    """Run the whole model for every image and prompt, with no reuse and no feature cache."""
+    """Run the whole model for every image and prompt. It is slower, and serves to check the fast way."""
     assume_unchanged: bool = False
     """Reuse stored trials without checking that your own model, or a server's weights, are still the same."""
     trust_remote_code: bool = False
     """Run the code that comes with the model."""
     base_url: str | None = None
-    """The address of the endpoint for openai: models. Each address has its own variable for a key."""
+    """The address of the server for an openai: model, such as http://localhost:8000/v1."""
     concurrency: int = 8
-    """Requests in flight to an endpoint."""
+    """How many requests an openai: model gets at once."""
     tensor_parallel: int = 1
-    """GPUs that share one vllm: engine."""
+    """How many GPUs a vllm: model is spread over."""
     engine_option: list[str] = field(default_factory=list)
     """KEY=VALUE for the vllm: engine or an endpoint's requests, the value in JSON or plain text. Repeatable."""
     workers: int = 1
-    """Copies of the model that share the stimuli, through Ray."""
+    """How many copies of the model share the stimuli, as one for each GPU. It needs Ray."""
     ray_address: str | None = None
     """A running Ray cluster to put the workers on."""
 
@@ -104,16 +104,15 @@ class ReadoutOptions:
     """How a model's output becomes a label."""
 
     answer_prefix: str | None = None
-    """letter: what the model says before its letter. By default it is found from a few stimuli."""
+    """letter, reasoned: the words before the letter, such as "Answer:". By default the model's own are found."""
     temperature: float | None = None
-    """text, caption: sample at this temperature. The default is greedy decoding."""
+    """text, caption, reasoned: sample at this temperature. The default is greedy decoding."""
     max_tokens: int | None = None
-    """text, caption: the longest reply."""
+    """text, caption, reasoned: the longest reply, which is 64, 128 and 256 tokens by default."""
     embedder: str | None = None
     """caption: the sentence-transformers model that finds the nearest label. The default is llmrails/ember-v1."""
     judge: str | None = None
-    """A chat model, local or openai:NAME. text: it reads the replies that the parser cannot. caption: it lists the
-    classes mentioned, in place of a match of synonyms."""
+    """A chat model, local or openai:NAME, that reads wordy replies (text) or lists the classes named (caption)."""
     judge_base_url: str | None = None
     """text, caption: the address of an openai: judge."""
 

@@ -1,6 +1,7 @@
 """Prompts: named ones, free text and files, and how a question lists its options."""
 
 import difflib
+import operator
 import string
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from vlmbias.errors import InputError, refuse_unknown
 from vlmbias.readout_kinds import READOUTS, ReadoutKind, readout_kind
@@ -22,11 +23,13 @@ LETTERS = string.ascii_uppercase
 OPENING_MARK = "=>"
 """In free text, what parts the instruction from the opening of the reply."""
 
+LETTER_REQUEST = "Answer with the option's letter from the given choices directly."
+
 MAX_CHARACTERS = 50_000
 _LONGEST_NAME = 300
 _TEMPLATE_HINT = " A template needs {label}, as in 'a sketch of a {label}.'"
 _ANY_CUE = "{cue}"
-_LETTER_REQUEST = "Answer with the option's letter from the given choices directly."
+_REASONING_REQUEST = "Do not answer yet. First describe what you see in the image, and reason about it step by step."
 
 
 class Wording(BaseModel):
@@ -41,11 +44,15 @@ class Wording(BaseModel):
     """How a label is written in a list of options."""
     templates: tuple[str, ...] = ()
     """The texts that a CLIP-like model compares with the image, each with `{label}`."""
+    system: str = Field(default="", exclude_if=operator.not_)
+    """The system prompt."""
+    reasoning: str = Field(default="", exclude_if=operator.not_)
+    """What follows the options under the reasoned readout."""
 
-    def with_options(self, labels: Sequence[str]) -> str:
+    def with_options(self, labels: Sequence[str], request: str = LETTER_REQUEST) -> str:
         """The multiple-choice question, with the labels lettered in this order."""
         options = [f"{LETTERS[i]}. {self.option.replace('{label}', label)}" for i, label in enumerate(labels)]
-        return "\n".join(filter(None, [self.instruction, *options, _LETTER_REQUEST]))
+        return "\n".join(filter(None, [self.instruction, *options, request]))
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,8 @@ class Prompt:
                 f"only for {', '.join(self.wordings)}.{hint}"
             )
         wording = self.wordings[readout]
-        length = max(map(len, (wording.instruction, wording.opening, wording.option, *wording.templates)))
+        texts = wording.instruction, wording.opening, wording.option, wording.system, wording.reasoning
+        length = max(map(len, (*texts, *wording.templates)))
         if length > MAX_CHARACTERS:
             raise InputError(
                 f"The prompt {short_name(self.name)!r} has {length:,} characters, and the limit is {MAX_CHARACTERS:,}."
@@ -195,7 +203,8 @@ def _fill_cue(value: Any, phrase: str) -> Any:
 def _from_table(name: str, table: Any) -> Prompt:
     """Keys at the top hold for every readout that uses them, and a table named for a readout overrides them."""
     name = short_name(name)
-    if name in Wording.model_fields:
+    # A prompt may well be called reasoning, or system if it has a table.
+    if name in ("instruction", "opening", "option", "templates") or (name == "system" and isinstance(table, str)):
         raise InputError(f"the prompt with this {name} needs a name: put a line such as [my-prompt] above it.")
     if isinstance(table, str):
         return Prompt(name, Prompt.from_text(table).wordings)
@@ -212,16 +221,22 @@ def _from_table(name: str, table: Any) -> Prompt:
         if own is not None and (not isinstance(own, dict) or own.keys() - used):
             raise InputError(f"in the prompt {name!r}, {readout} is a table with only: {', '.join(sorted(used))}.")
         parts = {key: value for key, value in shared.items() if key in used} | (own or {})
+        if "system" in shared and not kind.takes_turns:
+            continue  # under this readout it would be another prompt than the one that was written
+        if parts.keys() & {"system", "reasoning"} and "instruction" not in parts:
+            parts = _named_tables()[NEUTRAL][kind.worded_like or readout] | parts
         if parts.keys() & {"instruction", "templates"} or (own is not None and not used):
             wordings[readout] = _wording(name, kind, parts)
     if not wordings:
-        raise InputError(f"the prompt {name!r} has neither an instruction nor templates.")
+        raise InputError(f"the prompt {name!r} has no instruction, system prompt or templates.")
     return Prompt(name, wordings)
 
 
 def _wording(name: str, kind: ReadoutKind, parts: dict[str, Any]) -> Wording:
     if kind.needs_opening:
         parts.setdefault("opening", _named_tables()[NEUTRAL][kind.worded_like or kind.name]["opening"])
+    if kind.reasons:
+        parts["reasoning"] = parts.get("reasoning") or _REASONING_REQUEST
     try:
         wording = Wording(**parts)
     except ValidationError as error:

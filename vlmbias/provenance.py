@@ -11,10 +11,21 @@ from vlmbias.records import ObserverRecord
 from vlmbias.storage.toml import explain
 
 
-class Provenance(BaseModel):
-    """An intervention's `notes`."""
+class StimuliUsed(BaseModel):
+    """What a winner was learned or chosen on."""
 
     model_config = ConfigDict(frozen=True)
+
+    stimuli: str
+    stimuli_digest: str
+    sources: dict[str, tuple[str, ...]]
+    """For each label, the names of the source images."""
+    images: tuple[str, ...]
+    """The start of the SHA-256 of each image file."""
+
+
+class Provenance(StimuliUsed):
+    """An intervention's `notes`."""
 
     observer: ObserverRecord
     """With no private folders in its names, since the file is meant to be passed on."""
@@ -29,12 +40,6 @@ class Provenance(BaseModel):
     method: str
     setting: str = ""
     """How it was learned, such as `vision.3-11, rate 0.0005, epoch 3`."""
-    stimuli: str
-    stimuli_digest: str
-    sources: dict[str, tuple[str, ...]]
-    """For each label, the names of the source images that were used to learn it or to choose its settings."""
-    images: tuple[str, ...]
-    """The start of the SHA-256 of each image file that was so used."""
 
     @classmethod
     def of(cls, intervention: Intervention | None) -> Self | None:

@@ -13,7 +13,8 @@ class ReadoutKind:
     code: str = ""
     """Its subclass of `Readout`, as `module:Class`."""
     needs: str = ""
-    """The observer's method that it calls."""
+    """The observer's method that does most of its work."""
+    also_needs: tuple[str, ...] = ()
     method: str = ""
     """How it finds the answer, as a sentence for a paper's methods, without the full stop."""
     wording_parts: tuple[str, ...] = ()
@@ -34,6 +35,16 @@ class ReadoutKind:
     @property
     def takes_prompt(self) -> bool:
         return bool(self.wording_parts)
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether it asks in a conversation, which a system prompt and worked examples can begin."""
+        return "system" in self.wording_parts
+
+    @property
+    def reasons(self) -> bool:
+        """Whether the model writes its reasoning before its answer is scored."""
+        return "reasoning" in self.wording_parts
 
     @property
     def uses_templates(self) -> bool:
@@ -58,6 +69,9 @@ class ReadoutKind:
         """Whether the model writes freely, and another model finds the label for that text."""
         return self.writes and not self.lists_options
 
+    def is_served_by(self, abilities: frozenset[str]) -> bool:
+        return abilities >= {self.needs, *self.also_needs}
+
     def require_scores(self, flag: str) -> None:
         if not self.has_scores:
             raise InputError(f"{flag} needs a score for each label, which {self.name} does not give.")
@@ -72,7 +86,7 @@ _KINDS = (
         code="vlmbias.readouts.letter:Letter",
         needs="score_letters",
         method="The labels were listed as lettered options, and the answer was the letter with the highest probability",
-        wording_parts=("instruction", "option"),
+        wording_parts=("instruction", "option", "system"),
         options=("answer_prefix",),
         has_scores=True,
     ),
@@ -81,7 +95,7 @@ _KINDS = (
         code="vlmbias.readouts.text:Text",
         needs="generate",
         method="The labels were listed as lettered options, and the answer was parsed from the generated reply",
-        wording_parts=("instruction", "option"),
+        wording_parts=("instruction", "option", "system"),
         worded_like="letter",
         options=_WRITING,
         writes=True,
@@ -91,8 +105,20 @@ _KINDS = (
         code="vlmbias.readouts.label:Label",
         needs="score_labels",
         method="The answer was the label with the highest log-probability as the continuation of the model's reply",
-        wording_parts=("instruction", "opening"),
+        wording_parts=("instruction", "opening", "system"),
         needs_opening=True,
+        has_scores=True,
+    ),
+    ReadoutKind(
+        name="reasoned",
+        code="vlmbias.readouts.reasoned:Reasoned",
+        needs="generate",
+        also_needs=("score_letters",),
+        method="The labels were listed as lettered options. The model first wrote its reasoning, and was then asked "
+        "for its choice in a second turn, where the answer was the letter with the highest probability",
+        wording_parts=("instruction", "option", "opening", "system", "reasoning"),
+        worded_like="letter",
+        options=("answer_prefix", "temperature", "max_tokens"),
         has_scores=True,
     ),
     ReadoutKind(
@@ -100,7 +126,7 @@ _KINDS = (
         code="vlmbias.readouts.caption:Caption",
         needs="generate",
         method="The model wrote a caption, and the answer was the label whose embedding was closest to the caption's",
-        wording_parts=("instruction", "opening"),
+        wording_parts=("instruction", "opening", "system"),
         options=(*_WRITING, "embedder"),
         writes=True,
     ),

@@ -130,6 +130,8 @@ class ConditionRecord(BaseModel):
     """The short side, in pixels, that the images were brought to for the perturbation. None is as they are stored."""
     intervention: dict[str, Any] | None = Field(default=None, exclude_if=operator.not_)
     """The kind, sites, strength and digest of what was done to the model."""
+    shots: dict[str, Any] | None = Field(default=None, exclude_if=operator.not_)
+    """The worked examples: their count, cue, digest, reference set and seed, and the ids in each list of them."""
     has_learned_sources: bool = Field(default=False, exclude_if=operator.not_)
     """Whether some of its stimuli share a source image with those that the intervention was learned on."""
     seed: int | None = None

@@ -1,5 +1,6 @@
 """The table of trials, of which every figure is a function."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,6 +28,9 @@ OptionOrder = Literal["fixed", "balanced", "rotated"]
 
 BOOKKEEPING = frozenset({"name", "key", "rendered", "planned", "has_learned_sources"})
 """The fields of a `ConditionRecord` that follow from the others, or say only how much of it was run."""
+
+_IN_NAMES = {"intervention": INTERVENTION_NAME, "wording": re.compile("system=.*"), "shots": re.compile("shots=.*")}
+"""The fields of a `ConditionRecord` that show in its name, and how."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,15 +108,16 @@ class Block:
         if self.origin:
             facts |= self.origin.condition.model_dump(mode="json", exclude=set(BOOKKEEPING))
         if not self.measured:
-            others = (part for part in self.qualifiers if not INTERVENTION_NAME.fullmatch(part))
-            facts["qualifiers"] = [part for part in others if part != NOT_HELD_OUT]
-            facts["intervention"] = list(filter(INTERVENTION_NAME.fullmatch, self.qualifiers))
+            named = {name: list(filter(form.fullmatch, self.qualifiers)) for name, form in _IN_NAMES.items()}
+            known = {NOT_HELD_OUT, *(part for own in named.values() for part in own)}
+            facts |= {name: [facts.get(name), *own] for name, own in named.items()}
+            facts["qualifiers"] = [part for part in self.qualifiers if part not in known]
         return content_key(self.model, {name: value for name, value in facts.items() if name not in fields})
 
     @property
-    def is_steered(self) -> bool:
-        """Whether the model was under an intervention. It is read from the name, which an export has too."""
-        return any(map(INTERVENTION_NAME.fullmatch, self.qualifiers))
+    def additions(self) -> int:
+        """How many of an intervention, --system and --shots it has, by its name, which an export has too."""
+        return sum(any(map(form.fullmatch, self.qualifiers)) for form in _IN_NAMES.values())
 
     @property
     def is_people(self) -> bool:

@@ -31,7 +31,7 @@ class Briefed(Label):
 
 
 class Conversing(PixelReader):
-    takes_earlier_turns = True
+    takes_turns = True
 
 
 @pytest.fixture

@@ -56,6 +56,12 @@ def _sample(block: Block, result: Result) -> Iterator[Caveat]:
             "Some of these stimuli share a source image with those that the intervention was learned on, which "
             "flatters it. For a held-out figure, use `measure --intervene` without --include-learned.",
         )
+    if block.origin and (block.origin.condition.shots or {}).get("sharing_sources"):
+        yield Caveat(
+            "examples_share_sources",
+            "Some stimuli share a source image with their worked examples, which may give the answer away. "
+            "Use fewer --shots, or another set as --reference.",
+        )
     if result.n == 0:
         if result.left_out:
             message = "No stimulus here has cues that conflict. Check the set with `vlmbias stimuli check`."
@@ -126,7 +132,7 @@ def _answers(block: Block, result: Result) -> Iterator[Caveat]:
 def _lost_answers(block: Block, result: Result) -> Iterator[Caveat]:
     is_cut, is_invalid = block.flagged("cut_off"), ~block.is_valid
     longer = "--engine-option max_tokens=N" if block.readout_kind.scores_letters else "--max-tokens"
-    if (is_cut & is_invalid).any():
+    if (is_cut & is_invalid).any() and not block.readout_kind.reasons:
         message = f"Some replies ran into the token limit before any answer, and are invalid. Raise {longer}."
         yield Caveat("cut_off", message)
     elif block.readout_kind.writes_caption and is_cut.sum() > MANY_INVALID * len(is_cut):
@@ -134,6 +140,12 @@ def _lost_answers(block: Block, result: Result) -> Iterator[Caveat]:
             "cut_off",
             f"Over {MANY_INVALID:.0%} of the captions ran into the token limit, so their labels rest on how they "
             f"begin. Raise {longer}.",
+        )
+    elif block.readout_kind.reasons and is_cut.sum() > MANY_INVALID * len(is_cut):
+        yield Caveat(
+            "cut_off",
+            f"Over {MANY_INVALID:.0%} of the reasonings ran into the token limit. Their answers count, but rest on "
+            "unfinished reasoning. Raise --max-tokens to let them end.",
         )
     judged = replace(block, trials=block.trials[block.flagged("judged") & ~is_invalid])
     if len(judged.trials) >= FEW and is_at_chance(judged):
@@ -147,7 +159,10 @@ def _lost_answers(block: Block, result: Result) -> Iterator[Caveat]:
         if block.is_people:
             remedy = ""
         elif block.readout_kind.writes_choice and result.judged is None and (is_invalid & ~is_cut).any():
-            remedy = " Read them with `vlmbias export`. If they are wordy, let a chat model read them with --judge."
+            remedy = (
+                " Read them with `vlmbias export`. If they are wordy, use --readout reasoned, or let a chat model read "
+                "them with --judge."
+            )
         message = f"Over {MANY_INVALID:.0%} of the answers name no label, and count against accuracy.{remedy}"
         yield Caveat("many_invalid", message)
 

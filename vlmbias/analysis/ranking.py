@@ -30,13 +30,13 @@ def ranked(results: Sequence[Result], blocks: Sequence[Block], baseline: str) ->
     peers = defaultdict(list)
     for i, r in enumerate(results):
         peers[r.location, r.readout, r.perturbation, r.group].append(i)
-    alike = [block.key_without("prompt", "wording", "intervention") for block in blocks]
+    alike = [block.key_without("prompt", "wording", "intervention", "shots") for block in blocks]
     starts = {}
     for members in peers.values():
         found = [i for i in members if results[i].condition == baseline or results[i].prompt in prompts]
-        found.sort(key=lambda i: (results[i].condition != baseline, blocks[i].is_steered))
+        found.sort(key=lambda i: (results[i].condition != baseline, blocks[i].additions))
         for i in members if found else ():
-            # Of several, take the one that differs in nothing but the prompt and the intervention.
+            # Of several, take the one that differs in nothing but the prompt, the examples and the intervention.
             starts[i] = next((k for k in found if alike[k] == alike[i]), found[0])
     if not starts:
         raise unknown("baseline", baseline, dict.fromkeys(n for r in results for n in (r.prompt, r.condition) if n))

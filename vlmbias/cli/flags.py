@@ -21,18 +21,21 @@ def about(text: str, **settings: Any) -> Parameter:
 
 Json = Annotated[bool, about("Print one JSON object.")]
 Reparse = Annotated[bool, about("Derive each generated answer's label again, instead of using the stored one.")]
-Calibrate = Annotated[bool, about("Remove a model's standing preference for some labels, in each condition.")]
+Calibrate = Annotated[bool, about("Correct for the labels that a model favours whatever the image shows.")]
 Classes = Annotated[bool, about("Also show the figures of each class.")]
 Model = Annotated[
-    str, about("A Hub id or a folder, or vllm:ID, open_clip:ARCH/TAG, timm:NAME, openai:NAME or python:FILE:CLASS.")
+    str,
+    about("The model: a Hub id, a folder, vllm:ID, open_clip:ARCH/TAG, timm:NAME, openai:NAME or python:FILE:CLASS."),
 ]
-Stimuli = Annotated[str, about("A known set, a folder, an archive, a manifest, a card or hf:DATASET.")]
+Stimuli = Annotated[str, about("The images: a known set, a folder, an archive, a manifest, a card or hf:DATASET.")]
 Cues = Annotated[str | None, about("The cues and their order, such as shape,texture.")]
 StoredSize = Annotated[
     bool, about("Perturb the images at their own size. By default their short side is first brought to 224 px.")
 ]
 Repeatable = Annotated[list[str], Parameter(show_default=False)]
-ReadoutName = Annotated[str | None, about(f"One of {', '.join(READOUTS)}. The default suits the model.")]
+ReadoutName = Annotated[
+    str | None, about(f"How the model's answer is taken: {', '.join(READOUTS)}. The default suits the model.")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +49,11 @@ class ExperimentOptions:
     """A .txt or .toml file of prompts, or a shipped set: synonyms, vqa-ablations, caption-ablations."""
     readout: ReadoutName = None
     orders: int | None = None
-    """Rotations of the options for each stimulus. 1 is the published fixed order. The default is one, balanced."""
+    """Ask in this many orders of the options. 1 is the published order. By default it varies between stimuli."""
     stored_size: StoredSize = False
     calibrate: Calibrate = False
     seed: int = 0
-    """For the sample, perturbations and sampled replies."""
+    """The seed for the sample, the worked examples, perturbations and sampled replies."""
     out: Path | None = None
     """The run folder. The default is runs/<model>/<stimuli>."""
 

@@ -8,26 +8,59 @@ import sys
 from collections.abc import Sequence
 from types import FrameType
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
 from vlmbias import __version__
 from vlmbias.cli.output import fail, say
 from vlmbias.errors import InputError, VlmbiasError
 
+
+def _shown_default(value: object) -> str | None:
+    """That a switch is off or a list is empty goes without saying."""
+    return None if value is None or value is False or value in ([], ()) else str(value)
+
+
 app = App(
     name="vlmbias",
-    help="Measure which visual cues a vision-language model relies on, and steer that.",
+    help="Measure which visual cues a vision-language model relies on, and steer that.\n\n"
+    "To begin, try: vlmbias measure --stimuli shapes --limit 20\n\nEach command explains its flags with --help.",
     version=__version__,
     help_format="plaintext",
-    default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
+    default_parameter=Parameter(negative=(), json_list=False, json_dict=False, show_default=_shown_default),
     suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
 
-for _name in ("measure", "score", "rescore", "compare", "export", "report", "steer", "correlate", "run", "selftest"):
-    app.command(f"vlmbias.cli.{_name}:{_name}", name=_name)
-for _name in ("probe", "stimuli", "cache"):
-    app.command(f"vlmbias.cli.{_name}:app", name=_name)
+# A command's module is imported only when it is used, so its line in the list is given here.
+_COMMANDS = {
+    "Run a model": {
+        "measure": "Measure a model's bias, under one prompt or several.",
+        "steer": "Find a prompt or learn a change that moves the bias, and test it.",
+        "probe": "Remove a cue step by step, to see whether a model needs it.",
+        "run": "Measure many models and sets, as a study file lists them.",
+    },
+    "Use stored answers": {
+        "score": "Show the figures of a run, or of another tool's log.",
+        "compare": "Test whether two or more runs differ.",
+        "report": "Write an HTML report, and figures and tables for a paper.",
+        "export": "Print a run's trials as CSV.",
+        "rescore": "Read stored replies again, with another embedder or judge.",
+        "correlate": "Relate the figures of many models to each other.",
+    },
+    "Stimuli and upkeep": {
+        "stimuli": "List, fetch, check, view or make stimulus sets.",
+        "selftest": "Check that the fast way of running a model matches the plain way.",
+        "cache": "Show or clear the cached image features.",
+    },
+}
+_WITH_SUBCOMMANDS = ("probe", "stimuli", "cache")
+
+for _place, (_title, _commands) in enumerate(_COMMANDS.items()):
+    _group = Group(_title, sort_key=_place)
+    for _rank, (_name, _help) in enumerate(_commands.items()):
+        _target = "app" if _name in _WITH_SUBCOMMANDS else _name
+        app.command(f"vlmbias.cli.{_name}:{_target}", name=_name, help=_help, group=_group, sort_key=_rank)
+app["--help"].group = app["--version"].group = Group("About", sort_key=len(_COMMANDS))
 
 
 class _Terminated(KeyboardInterrupt):

@@ -22,6 +22,19 @@ def measure(
     *,
     stimuli: Stimuli = DEFAULT_STIMULI,
     experiment_flags: ExperimentFlags = None,
+    system: Annotated[
+        list[str] | None, about('A system prompt. Each gives a row, and "" gives the row with none. Repeatable.')
+    ] = None,
+    shots: Annotated[
+        list[int] | None,
+        about("Show this many worked examples before each stimulus. 0 gives the row with none. Repeatable."),
+    ] = None,
+    reference: Annotated[
+        str | None, about("The set that the examples of --shots come from. The default is the stimuli themselves.")
+    ] = None,
+    shot_cue: Annotated[
+        list[str] | None, about("The cue that the examples are answered by. By default each cue gives a row.")
+    ] = None,
     limit: Annotated[
         int | None, about("Use a seeded sample of this many conflict stimuli, balanced over the first cue's labels.")
     ] = None,
@@ -39,7 +52,7 @@ def measure(
     ] = False,
     cues: Cues = None,
     by: Annotated[str | None, about("Split the results by a cue or a column of the manifest.")] = None,
-    baseline: Annotated[str | None, about("Rank the prompts by their shift from this one.")] = None,
+    baseline: Annotated[str | None, about("A prompt, such as neutral, to test every other row against.")] = None,
     classes: Classes = False,
     json: Json = False,
     model_flags: ModelFlags = None,
@@ -51,6 +64,10 @@ def measure(
 
     results = measurement.measure(
         stimuli=stimuli,
+        system=system or (),
+        shots=shots or (),
+        reference=reference,
+        shot_cue=shot_cue or (),
         limit=limit,
         repeats=repeats,
         perturb=perturb or (),

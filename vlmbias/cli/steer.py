@@ -1,6 +1,6 @@
 """`vlmbias steer`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -36,6 +36,8 @@ class SteerFlags:
     for prompts where the sources allow it. sources keeps only the first cue's apart."""
     orders: int | None = None
     """letter, text: rotations of the options for every stimulus, as in measure."""
+    turn: Literal["user", "system"] | None = None
+    """evolve, llm, guidance: whose words are searched. The default is user. With system, the question stays neutral."""
     phrases: Path | None = None
     """evolve: a TOML file of your own phrases, added to the shipped ones."""
     llm: str | None = None
@@ -57,6 +59,10 @@ class SteerFlags:
     protect: str | None = None
     """Learning: another set, such as ordinary photos, on which the winner must keep its accuracy too. Its strength is
     turned down until it does."""
+    transfer_model: list[str] = field(default_factory=list)
+    """Another model to try the winner on, if that is a prompt or a filter. Repeatable."""
+    transfer_stimuli: list[str] = field(default_factory=list)
+    """Another set to try the winner on. Repeatable."""
     cues: Cues = None
     seed: int = 0
     """For the proposals and the samples. The split does not depend on it."""

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from vlmbias.analysis import Result
+from vlmbias.analysis.notes import headline_name
 from vlmbias.cli.output import print_fitted, print_warnings, print_wrapped, say
 from vlmbias.cli.results import print_method_notes
 from vlmbias.formats import p_text, percent, points
 from vlmbias.steering import Steering
-from vlmbias.steering.record import CONTROLS, Guidance, Standing
+from vlmbias.steering.record import CONTROLS, Guidance, Standing, Transfer
 
 _STANDING = ["n", "bias", "shift", "hits shift", "accuracy", "shift"]
 
@@ -22,6 +23,8 @@ def print_steering(outcome: Steering) -> None:
     else:
         _print_test(outcome)
     _print_verdict(outcome)
+    if outcome.transfer:
+        _print_transfer(outcome.transfer)
 
 
 def _scoring(is_calibrated: bool) -> str:
@@ -165,3 +168,24 @@ def _print_controls(outcome: Steering) -> None:
         print_wrapped(f"Side effects, on {pair.neutral.n} stimuli of {checks.side_effects_on}: {accuracies}.")
     else:
         print_wrapped("Side effects were not measured. To see the cost on ordinary photos, add --side-effects PHOTOS.")
+
+
+def _print_transfer(rows: Sequence[Transfer]) -> None:
+    say()
+    say("Transfer: from neutral to the winner", style="bold")
+    cells = [
+        [
+            f"{row.model} on {row.stimuli} ({headline_name(row.cues)})",
+            row.neutral.n,
+            percent(row.figures) if None not in row.figures else None,
+            points(row.interval),
+            p_text(row.shift.p_holm),
+            points(row.shift.accuracy),
+        ]
+        for row in rows
+    ]
+    print_fitted(["", "n", "figure", "change, 95%", "p (Holm)", "accuracy"], cells)
+    print_wrapped(
+        "Each p is for the change in that figure alone. Only the verdict above is a claim of steering.", style="dim"
+    )
+    print_warnings([(f"{row.model} on {row.stimuli}", (*row.neutral.warnings, *row.best.warnings)) for row in rows[1:]])

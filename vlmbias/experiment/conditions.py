@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from vlmbias.errors import InputError, at_least, at_most
+from vlmbias.experiment.shots import Shots
 from vlmbias.interventions import NOT_HELD_OUT, Intervention, in_effect
 from vlmbias.observers.outline import Outline
-from vlmbias.prompts import Prompt
+from vlmbias.prompts import MAX_CHARACTERS, Prompt, Wording
 from vlmbias.readouts import Ask, Readout
 from vlmbias.records import ConditionRecord
 from vlmbias.stimuli import Perturbation
@@ -13,6 +14,7 @@ from vlmbias.stimuli.presentation import size_for
 from vlmbias.storage.files import content_key
 
 MAX_REPEATS = 1_000
+_LONGEST_SYSTEM_NAME = 40
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class Condition:
     """Whether it is the clean reference of perturbed conditions, and so must have their size."""
     intervention: Intervention | None = None
     """What is done to the model. One at strength 0 is dropped, so that its trials are those of the plain model."""
+    system: str = ""
+    """A system prompt, for a prompt that has none of its own."""
+    shots: Shots | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "intervention", in_effect(self.intervention))
@@ -40,7 +45,7 @@ class Condition:
         On stimuli whose sources its intervention was learned on, it has the same trials under another name.
         """
         self._check(readout)
-        wording = self.prompt.wording(readout.kind.name)
+        wording = self._wording(readout)
         is_balanced = self.orders is None and readout.kind.lists_options
         count = len(readout.labels) if is_balanced else self.orders or 1
         orders = tuple(i * len(readout.labels) // count for i in range(count))
@@ -62,6 +67,12 @@ class Condition:
             content["image_size"] = size
         if self.intervention:
             content["intervention"] = self.intervention.record
+        if self.shots:
+            content["shots"] = self.shots.in_key
+        key, examples = content_key(content)[:16], self.shots.lists[0] if self.shots else ()
+        if self.shots:
+            content["shots"] = {**self.shots.in_key, **self.shots.details}
+        asked = [self.prompt.name, self.system and _system_name(self.system), self.shots.name if self.shots else ""]
         change = self.intervention.name if self.intervention else None
         counts = [f"{name}={n}" for name, n in (("orders", self.orders or 1), ("repeats", self.repeats)) if n > 1]
         heat = f"temperature={readout.options.temperature:g}" if readout.samples else None
@@ -69,18 +80,29 @@ class Condition:
         marks = [f"size={size}" if size else None, NOT_HELD_OUT if has_learned_sources else None]
         return ConditionRecord.model_validate(
             {
-                "name": "+".join(filter(None, [self.prompt.name, spec, change, heat, *counts, *marks])),
+                "name": "+".join(filter(None, [*asked, spec, change, heat, *counts, *marks])),
                 "has_learned_sources": has_learned_sources,
-                "key": content_key(content)[:16],
+                "key": key,
                 "prompt": self.prompt.name,
                 "orders": orders,
                 "repeats": self.repeats,
-                "rendered": [readout.render(Ask(wording, order)) for order in orders if knows_text],
+                "rendered": [readout.render(Ask(wording, order, examples=examples)) for order in orders if knows_text],
                 **content,
             }
         )
 
+    def _wording(self, readout: Readout) -> Wording:
+        wording = self.prompt.wording(readout.kind.name)
+        if self.system and wording.system:
+            raise InputError(f"The prompt {self.prompt.name!r} has a system prompt of its own, so leave out --system.")
+        return wording.model_copy(update={"system": self.system}) if self.system else wording
+
     def _check(self, readout: Readout) -> None:
+        if (self.system or self.shots) and not readout.kind.takes_turns:
+            flag = "--system" if self.system else "--shots"
+            raise InputError(f"{flag} is for a chat model, and the {readout.kind.name} readout holds no conversation.")
+        if len(self.system) > MAX_CHARACTERS:
+            raise InputError(f"--system has {len(self.system):,} characters, and the limit is {MAX_CHARACTERS:,}.")
         at_least(1, orders=self.orders, repeats=self.repeats)
         at_most(MAX_REPEATS, repeats=self.repeats)
         if self.intervention and not self.intervention.acts_on_images:
@@ -91,3 +113,9 @@ class Condition:
             raise InputError(f"--orders is {self.orders}, but {len(readout.labels)} options have no more rotations.")
         if self.repeats > 1 and not readout.samples:
             raise InputError("--repeats would give the same answer each time. Use it with a --temperature above 0.")
+
+
+def _system_name(text: str) -> str:
+    """A + parts a condition's name, and a # comes before it. Where the text is not shown whole, a digest ends it."""
+    shown = " ".join(text.replace("+", " ").replace("#", " ").split())[:_LONGEST_SYSTEM_NAME].rstrip()
+    return f"system={shown}" if shown == text else f"system={shown}… {content_key(text)[:6]}"

@@ -95,8 +95,8 @@ class Experiment:
         """The ids of the stimuli whose images are known to be sound."""
         self._trusted: set[str] = set()
         """The keys of the conditions whose stored trials need no further check."""
-        self._fitting: set[str] = set()
-        """The digests of the interventions that have been tried on the model."""
+        self._fitting: set[tuple[object, ...]] = {(None, False, 0)}
+        """What has been tried on the model: an intervention's digest, a system prompt or none, a number of examples."""
         self._knows_endpoints = False
         """Whether they were checked after loading. Before that, one that is out of reach is passed over."""
         self._record = RunRecord(
@@ -156,7 +156,7 @@ class Experiment:
         jobs = self._jobs(conditions, records, stimuli)
         runner = self.load() if jobs else None
         if runner:
-            self._try_interventions(runner, jobs)
+            self._try_new_kinds(runner, jobs)
         if runner and not self._knows_endpoints:
             self._check_endpoints()
             self._knows_endpoints = True
@@ -175,12 +175,18 @@ class Experiment:
             refuse_unreadable(self.stimuli.name, new)
             self._decoded.update(stimulus.id for stimulus in new)
 
-    def _try_interventions(self, runner: Runner, jobs: Sequence[Job]) -> None:
-        """Ask one trial under each, so that one that does not fit the model is refused before the folder plans it."""
+    def _try_new_kinds(self, runner: Runner, jobs: Sequence[Job]) -> None:
+        """Ask one trial of each, so that what does not fit the model is refused before the folder plans it."""
         for job in jobs:
-            if job.intervention and job.intervention.digest not in self._fitting:
-                list(runner.batches([replace(job, cells=job.cells[:1], stimuli=job.stimuli[:1])], job.stimuli))
-                self._fitting.add(job.intervention.digest)
+            for cell in job.cells:
+                kind = (
+                    job.intervention and job.intervention.digest,
+                    bool(cell.ask.wording.system),
+                    len(cell.ask.examples),
+                )
+                if kind not in self._fitting:
+                    list(runner.batches([replace(job, cells=(cell,), stimuli=job.stimuli[:1])], job.stimuli))
+                    self._fitting.add(kind)
 
     def _check_showable(
         self, conditions: Sequence[Condition], records: Sequence[ConditionRecord], stimuli: Sequence[Stimulus]
@@ -240,9 +246,9 @@ class Experiment:
 
     def _recheck(self, keys: set[str], conditions: Sequence[Condition]) -> None:
         """Before a condition's stored trials are first used, make sure that this model gave them."""
-        new, at_hand = keys - self._trusted, [each.intervention for each in conditions if each.intervention]
+        new = keys - self._trusted
         if new and not (self.observer.is_pinned or self._assume_unchanged) and self.folder.parts():
-            recheck(self.folder, self.readout.unread(), new, at_hand, is_first=not self._is_open)
+            recheck(self.folder, self.readout.unread(), new, conditions, is_first=not self._is_open)
 
     def _read_stored_replies(
         self, records: Sequence[ConditionRecord], by_twin_key: dict[str, ConditionRecord], ids: Sequence[str]

@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
 
 from vlmbias.errors import InputError
 from vlmbias.formats import counted
-from vlmbias.provenance import Provenance
+from vlmbias.provenance import Provenance, StimuliUsed
 from vlmbias.public_names import public_name
 from vlmbias.stimuli import Stimulus, StimulusSet
 
@@ -18,26 +17,25 @@ log = logging.getLogger(__name__)
 _DIGEST_LENGTH = 16
 
 
-def stimuli_used(stimuli: StimulusSet, used: Sequence[Stimulus]) -> dict[str, Any]:
-    """The fields of a `Provenance` that say which stimuli it has met."""
+def stimuli_used(stimuli: StimulusSet, used: Sequence[Stimulus]) -> StimuliUsed:
     sources = defaultdict(set)
     for stimulus in used:
         for label, name in stimulus.origins:
             sources[label].add(name)
-    return {
-        "stimuli": public_name(stimuli.name),
-        "stimuli_digest": stimuli.digest,
-        "sources": {label: tuple(sorted(names)) for label, names in sorted(sources.items())},
-        "images": image_digests(used),
-    }
+    return StimuliUsed(
+        stimuli=public_name(stimuli.name),
+        stimuli_digest=stimuli.digest,
+        sources={label: tuple(sorted(names)) for label, names in sorted(sources.items())},
+        images=image_digests(used),
+    )
 
 
 def image_digests(stimuli: Iterable[Stimulus]) -> tuple[str, ...]:
-    """As a `Provenance` lists them."""
+    """As `StimuliUsed` lists them."""
     return tuple(sorted({stimulus.digest[:_DIGEST_LENGTH] for stimulus in stimuli}))
 
 
-def met_before(learned: Provenance | None, stimuli: StimulusSet, among: Iterable[Stimulus]) -> set[str]:
+def met_before(learned: StimuliUsed | None, stimuli: StimulusSet, among: Iterable[Stimulus]) -> set[str]:
     """The ids of the stimuli that share an image or a source image with those that an intervention was learned on.
 
     Another set may name the same source with a folder and a suffix, or without. There the bare name and label count.

@@ -1,5 +1,6 @@
-"""`measure`: a model's bias under each prompt, perturbation and intervention."""
+"""`measure`: a model's bias under each way of asking, perturbation and intervention."""
 
+import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,12 +13,13 @@ from vlmbias.experiment.conditions import Condition
 from vlmbias.experiment.experiment import Experiment
 from vlmbias.experiment.intervening import check_model, check_wording, flags_of, note_other_settings, read_interventions
 from vlmbias.experiment.learned_stimuli import not_learned_on
+from vlmbias.experiment.shots import Shots, deal_shots
 from vlmbias.interventions import Intervention
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
 from vlmbias.prompts import Prompt, named_prompts, short_name
 from vlmbias.provenance import Provenance
 from vlmbias.scoring import Results
-from vlmbias.stimuli import Perturbation, StimulusSet, parse_perturbations
+from vlmbias.stimuli import Perturbation, StimulusSet, load_stimuli, parse_perturbations
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,10 @@ def measure(
     *,
     prompt: str | Prompt | Sequence[str | Prompt] = (),
     prompts: str | Path | Sequence[str | Path] = (),
+    system: str | Sequence[str] = (),
+    shots: int | Sequence[int] = (),
+    reference: str | Path | StimulusSet | None = None,
+    shot_cue: str | Sequence[str] = (),
     readout: str | None = None,
     limit: int | None = None,
     orders: int | None = None,
@@ -51,7 +57,7 @@ def measure(
     `Observer`. The other arguments are the flags of `vlmbias measure`, and `options` are the fields of
     `ModelOptions` and `ReadoutOptions`. Trials that the folder already has are not computed again.
     """
-    interventions = read_interventions(_several(intervene))
+    interventions = read_interventions(several(intervene))
     if include_learned and not interventions:
         raise InputError("--include-learned has no effect without --intervene.")
     # Unless the user asks otherwise, an intervention is measured in the way that it was tested.
@@ -70,6 +76,10 @@ def measure(
             experiment,
             prompt=prompt,
             prompts=prompts,
+            system=system,
+            shots=shots,
+            reference=reference,
+            shot_cue=shot_cue,
             orders=orders,
             repeats=repeats,
             perturb=perturb,
@@ -99,14 +109,21 @@ def measured_conditions(
     *,
     prompt: str | Prompt | Sequence[str | Prompt] = (),
     prompts: str | Path | Sequence[str | Path] = (),
+    system: str | Sequence[str] = (),
+    shots: int | Sequence[int] = (),
+    reference: str | Path | StimulusSet | None = None,
+    shot_cue: str | Sequence[str] = (),
     orders: int | None = None,
     repeats: int = 1,
     perturb: str | Sequence[str] = (),
     stored_size: bool = False,
     baseline: str | None = None,
 ) -> list[Condition]:
-    """Every prompt under every perturbation. The baseline is added if it is not among the prompts."""
-    chosen = experiment.prompts(_several(prompt), _several(prompts))
+    """Every prompt with every system prompt, list of examples and perturbation.
+
+    The baseline is added if it is not among the prompts.
+    """
+    chosen = experiment.prompts(several(prompt), several(prompts))
     names = [each.name for each in chosen]
     # A condition's name, such as `neutral+orders=2`, stands for its prompt.
     if baseline is not None and not any(baseline == name or baseline.startswith(f"{name}+") for name in names):
@@ -114,10 +131,29 @@ def measured_conditions(
         if len(baseline.split()) == 1 and baseline not in known:
             raise unknown("baseline", baseline, dict.fromkeys([*names, *known]))
         chosen = experiment.prompts([baseline, *chosen])
-    perturbations: Sequence[Perturbation | None] = parse_perturbations(_several(perturb)) or [None]
+    perturbations: Sequence[Perturbation | None] = parse_perturbations(several(perturb)) or [None]
+    systems = dict.fromkeys(text.strip() for text in several(system) or [""])
+    examples = _examples(experiment, several(shots), reference, several(shot_cue))
     return [
-        Condition(each, perturbation, orders, repeats, stored_size) for each in chosen for perturbation in perturbations
+        Condition(each, perturbation, orders, repeats, stored_size, system=text, shots=own)
+        for each, text, own, perturbation in itertools.product(chosen, systems, examples, perturbations)
     ]
+
+
+def _examples(
+    experiment: Experiment, counts: Sequence[int], reference: str | Path | StimulusSet | None, cues: Sequence[str]
+) -> list[Shots | None]:
+    """For each count, the examples of each cue. A count of 0 gives None."""
+    if not any(counts):
+        if reference is not None or cues:
+            raise InputError(f"{'--shot-cue' if cues else '--reference'} has no effect without --shots.")
+        return [None]
+    drawn_from = experiment.stimuli if reference is None else load_stimuli(reference)
+    cues = list(dict.fromkeys(cues or drawn_from.cues))
+    dealt: list[Shots | None] = []
+    for count in dict.fromkeys(counts):
+        dealt += deal_shots(count, drawn_from, cues, experiment.stimuli, experiment.seed) if count else [None]
+    return dealt
 
 
 def _under(condition: Condition, intervention: Intervention) -> Condition:
@@ -125,5 +161,8 @@ def _under(condition: Condition, intervention: Intervention) -> Condition:
     return replace(condition, intervention=intervention, is_reference=intervention.acts_on_images)
 
 
-def _several(value: object) -> list[Any]:
+def several(value: object) -> list[Any]:
+    """A keyword's one value or many, as a list."""
+    if value is None:
+        return []
     return list(value) if isinstance(value, list | tuple) else [value]

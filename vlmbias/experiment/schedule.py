@@ -12,6 +12,7 @@ from PIL.Image import Image
 
 from vlmbias.errors import InputError, VlmbiasError, is_out_of_memory
 from vlmbias.experiment.conditions import Condition
+from vlmbias.experiment.shots import Shots
 from vlmbias.interventions import Intervention
 from vlmbias.observers.batch_size import BatchSize
 from vlmbias.prompts import Wording
@@ -38,11 +39,18 @@ class Cell:
     is_balanced: bool
     """Whether it is asked only of the stimuli that were dealt this order."""
     ask: Ask = field(compare=False)
+    shots: Shots | None = None
+    example_list: int = 0
+    """It is asked only of the stimuli that were dealt this list of `shots`."""
 
     @classmethod
-    def of(cls, record: ConditionRecord, order: int, repeat: int) -> "Cell":
-        ask = Ask(Wording.model_validate(record.wording), order, seed_from(record.seed, repeat))
-        return cls(record.key, order, repeat, record.balanced_orders, ask)
+    def of(cls, record: ConditionRecord, order: int, repeat: int, shots: Shots | None, example_list: int) -> "Cell":
+        examples = shots.lists[example_list] if shots else ()
+        ask = Ask(Wording.model_validate(record.wording), order, seed_from(record.seed, repeat), examples)
+        return cls(record.key, order, repeat, record.balanced_orders, ask, shots, example_list)
+
+    def has_examples_of(self, stimulus: Stimulus) -> bool:
+        return self.shots is None or self.shots.dealt[stimulus.id] == self.example_list
 
 
 @dataclass(frozen=True)
@@ -89,15 +97,16 @@ def missing_jobs(
     wanted: dict[tuple[Job, int], dict[Cell, None]] = defaultdict(dict)
     for condition, record in conditions:
         empty = Job(condition.perturbation, record.image_size, condition.intervention, (), ())
-        for order, repeat in itertools.product(record.orders, range(record.repeats)):
-            wanted[empty, repeat // _REPEATS_AT_ONCE][Cell.of(record, order, repeat)] = None
+        lists = range(len(condition.shots.lists) if condition.shots else 1)
+        for order, repeat, place in itertools.product(record.orders, range(record.repeats), lists):
+            wanted[empty, repeat // _REPEATS_AT_ONCE][Cell.of(record, order, repeat, condition.shots, place)] = None
 
     jobs = []
     for (empty, _), cells in wanted.items():
         asked = {own: [c for c in cells if not c.is_balanced or c.order == own] for own in {None, *rotations.values()}}
         groups = defaultdict(list)
         for stimulus in stimuli:
-            own = asked[rotations.get(stimulus.id)]
+            own = (cell for cell in asked[rotations.get(stimulus.id)] if cell.has_examples_of(stimulus))
             if lacking := tuple(c for c in own if (c.key, stimulus.id, c.order, c.repeat) not in done):
                 groups[lacking].append(stimulus)
         jobs += [replace(empty, cells=lacking, stimuli=members) for lacking, members in groups.items()]

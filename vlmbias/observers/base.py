@@ -24,6 +24,10 @@ class Turn:
     role: Literal["system", "user", "assistant"]
     text: str
     image: Image | None = field(default=None, compare=False)
+    shows_stimulus: bool = False
+    """Whether its image is the stimulus. That is left out of `image`, so that all stimuli share the turn."""
+    thinks: bool = False
+    """Whether a model that has a mode for thinking replies to it in that mode."""
     image_digest: str | None = field(init=False, repr=False)
     """Stands in for the image when turns are hashed and compared."""
 
@@ -32,12 +36,12 @@ class Turn:
 
 
 Conversation = tuple[Turn, ...]
-"""Turns of which the last is the user's about the stimulus. Its image is left out, so that all stimuli share them."""
+"""Turns of which one shows the stimulus, and the last is the user's."""
 
 
 @dataclass(frozen=True)
 class Question:
-    """A conversation that ends with the user's turn about the stimulus, and what is wanted of the reply."""
+    """A conversation about the stimulus, and what is wanted of the next reply."""
 
     text: str
     """What the user says after the stimulus."""
@@ -49,11 +53,16 @@ class Question:
     temperature: float = 0.0
     seed: int = 0
     earlier: tuple[Turn, ...] = ()
-    """The turns before that of the stimulus. Only an observer that sets `takes_earlier_turns` is given any."""
+    """The turns before that of the stimulus. Only an observer that sets `takes_turns` is given these, or `later`."""
+    later: tuple[str, ...] = ()
+    """What was said after that turn: the model's reply, and then the user's next words."""
+    thinks: bool = False
+    """Whether a model that has a mode for thinking should use it."""
 
     @cached_property
     def conversation(self) -> Conversation:
-        return (*self.earlier, Turn("user", self.text))
+        later = (Turn("user" if place % 2 else "assistant", text) for place, text in enumerate(self.later))
+        return (*self.earlier, Turn("user", self.text, shows_stimulus=True, thinks=self.thinks), *later)
 
     def seed_for(self, image: Image) -> int:
         """A seed for sampling the reply to this image, whatever batch it is in."""
@@ -70,6 +79,10 @@ class CutOff(str):
 def generated(text: str, *, cut_off: bool) -> str:
     """The text, marked if it ran into the token limit."""
     return CutOff(text) if cut_off else text
+
+
+def is_cut_off(text: str) -> bool:
+    return isinstance(text, CutOff)
 
 
 @dataclass(frozen=True)
@@ -119,8 +132,8 @@ class Observer:
     """Change it when the model changes, so that a run folder refuses to mix the two."""
     takes_opening: bool = True
     """Whether the start of the reply can be filled in."""
-    takes_earlier_turns: bool = False
-    """Whether it passes `Question.earlier` on to the model. If not, a question that has any is refused."""
+    takes_turns: bool = False
+    """Whether it passes `Question.earlier` and `later` on to the model. If not, a question that has any is refused."""
     is_pinned: bool = False
     """Whether `record` covers all that decides its answers. If not, stored trials are checked before reuse."""
     head_labels: Sequence[str] | None = None
@@ -146,6 +159,11 @@ class Observer:
     def render(self, question: Question) -> str:
         """The exact text that the model gets. Raises InputError for text that it would not take as text."""
         return "\n".join(filter(None, [*(turn.text for turn in question.conversation), question.opening]))
+
+    def score_letters_in_pairs(self, images: Sequence[Image], questions: Sequence[Question]) -> list[Scores | None]:
+        """Each question about its own image. A back end that can do several at once overrides this."""
+        score = getattr(self, "score_letters")  # noqa: B009
+        return [score([image], [question])[0][0] for image, question in zip(images, questions, strict=True)]
 
     def load(self) -> None:
         """Get ready to answer. It may be called again."""

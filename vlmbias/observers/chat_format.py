@@ -1,16 +1,22 @@
 """How a VLM's processor writes a question, and which tokens spell an answer. Shared by transformers and vLLM."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from cachetools import LRUCache
 from PIL.Image import Image
 
-from vlmbias.errors import InputError, first_line
+from vlmbias.errors import InputError
 from vlmbias.observers.base import Conversation, Question
-from vlmbias.observers.control_tokens import refuse_control_tokens
+from vlmbias.observers.chat_template import ChatTemplate
+from vlmbias.observers.control_tokens import as_text, refuse_control_tokens
 from vlmbias.parsing import is_thinking_mark
 from vlmbias.storage.files import content_key
+
+KEPT_CONVERSATIONS = 4096
+"""The most that a cache holds. Under the reasoned readout, every trial has a conversation of its own."""
 
 _LABEL_ENDS = (".", ",", "\n")
 # A processor's switch for tiling, and the setting that gives the size of one tile.
@@ -32,7 +38,8 @@ class ChatFormat:
         self._is_encoder_decoder = is_encoder_decoder
         self._is_paligemma = not self.has_template and "PaliGemma" in type(processor).__name__
         self._tile = None if tiling else _find_tile(processor)
-        self._prompts: dict[Conversation, str] = {}
+        self._template = ChatTemplate(processor)
+        self._prompts = LRUCache[Conversation, str](KEPT_CONVERSATIONS)
         self._letters: dict[str, list[int]] = {}
         self._paths: dict[Question, list[list[tuple[int, ...]]]] = {}
 
@@ -51,11 +58,18 @@ class ChatFormat:
         """What the processor is given: everything up to where the reply begins."""
         if not self.has_template:
             if len(conversation) > 1:
-                raise InputError("This model has no chat template, so it takes no system prompt or examples.")
+                raise InputError(
+                    "This model has no chat template, and reads one image and one question. So it takes no system "
+                    "prompt, --shots or --readout reasoned."
+                )
             # PaliGemma's processor would put the image there too, but with a warning for every batch.
             return (self.processor.image_token if self._is_paligemma else "") + conversation[0].text
         if conversation not in self._prompts:
-            self._prompts[conversation] = self._apply_template(conversation)
+            turns = (
+                replace(turn, text=as_text(turn.text, self._reserved)) if turn.role == "assistant" else turn
+                for turn in conversation
+            )
+            self._prompts[conversation] = self._template.write(tuple(turns))
         return self._prompts[conversation]
 
     def adds_special_tokens(self, prompt: str) -> bool:
@@ -120,23 +134,6 @@ class ChatFormat:
         usual = {self.tokenizer.eos_token_id} - {self.tokenizer.unk_token_id}
         return self.tokenizer.convert_ids_to_tokens([token for token in self.end_tokens if token not in usual])
 
-    def _apply_template(self, conversation: Conversation) -> str:
-        *earlier, last = conversation
-        messages = [_message(turn.role, turn.text, has_image=turn.image is not None) for turn in earlier]
-        messages.append(_message(last.role, last.text, has_image=True))
-        switch = {"enable_thinking": False} if "enable_thinking" in str(self.processor.chat_template) else {}
-        try:
-            prompt = self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **switch)
-        except Exception as error:
-            given = "these turns" if earlier else "an image and a text"
-            raise InputError(f"The model's chat template fails on {given}: {first_line(error)}") from error
-        if dropped := [turn for turn in earlier if turn.text.strip() not in prompt]:
-            raise InputError(
-                f"The model's chat template leaves out the {dropped[0].role} turn, so it cannot be given one."
-            )
-        # Some templates have no switch, and always open a think block.
-        return prompt + "\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt
-
     def _context(self, question: Question) -> str:
         """The text that the reply's first token follows."""
         if self._is_encoder_decoder:
@@ -197,11 +194,6 @@ def decode_reply(tokenizer: Any, tokens: Sequence[int]) -> str:
             text += tokenizer.decode(list(tokens[start:place]), skip_special_tokens=True) + piece
             start = place + 1
     return text + tokenizer.decode(list(tokens[start:]), skip_special_tokens=True)
-
-
-def _message(role: str, text: str, *, has_image: bool) -> dict[str, Any]:
-    image = [{"type": "image"}] if has_image else []
-    return {"role": role, "content": [*image, {"type": "text", "text": text}]}
 
 
 def _starts(paths: Sequence[tuple[int, ...]]) -> set[tuple[int, ...]]:

@@ -10,7 +10,8 @@ from vlmbias.interventions import Intervention
 from vlmbias.observers.base import ABILITIES, Observer
 from vlmbias.records import ObserverRecord
 
-RUNS_THE_MODEL = {*ABILITIES, "embed_texts", "activations", "units", "selftest"}
+IN_PAIRS = "score_letters_in_pairs"
+RUNS_THE_MODEL = {*ABILITIES, IN_PAIRS, "embed_texts", "activations", "units", "selftest"}
 _OWN = {"observer", "intervention", "call", "record", "under", "_under", "learning", "close"}
 
 

@@ -11,7 +11,7 @@ A reply passes through these modules in turn, each in time that follows its leng
 
 from vlmbias.parsing.choice import parse_answer
 from vlmbias.parsing.labels import LabelFinder
-from vlmbias.parsing.reasoning import after_thinking, is_thinking_mark, spans_outside_reasoning
+from vlmbias.parsing.reasoning import after_thinking, is_thinking_mark, spans_outside_reasoning, without_thinking_marks
 from vlmbias.parsing.refusals import is_refusal
 from vlmbias.parsing.turns import own_turn
 
@@ -23,4 +23,5 @@ __all__ = [
     "own_turn",
     "parse_answer",
     "spans_outside_reasoning",
+    "without_thinking_marks",
 ]

@@ -42,6 +42,11 @@ def after_thinking(text: str) -> str:
     return "\n".join(filter(None, (text[start:end].strip() for start, end in spans_outside_reasoning(text))))
 
 
+def without_thinking_marks(text: str) -> str:
+    """The whole text, reasoning too, less the marks that set the reasoning apart."""
+    return _MARK.sub(lambda mark: mark[0] if _is_a_note(mark) else "\n", text).strip()
+
+
 def is_thinking_mark(token: str) -> bool:
     """Whether a token opens or closes a model's reasoning."""
     return _MARK.fullmatch(token) is not None

@@ -80,8 +80,11 @@ def _set_name(block: Block, digests: dict[str, str]) -> str:
 
 
 def _under_prompt(blocks: list[Block], prompt: str | None) -> list[Block]:
-    if not (blocks := [block for block in blocks if not block.is_steered]):
-        raise InputError("A correlation is across plain models, and a run holds only conditions with an intervention.")
+    if not (blocks := [block for block in blocks if not block.additions]):
+        raise InputError(
+            "A correlation is across plain models, and a run holds only conditions with an intervention, --system or "
+            "--shots."
+        )
     prompts = [*dict.fromkeys(block.prompt for block in blocks)]
     wanted = prompt or (prompts[0] if len(prompts) == 1 else NEUTRAL)
     own = [block for block in blocks if block.prompt == wanted or prompts == [None]]

@@ -18,7 +18,9 @@ def choose_readout(name: str | None, observer: Observer, stimuli: StimulusSet, o
     if name is not None:
         refuse_unknown("readout", [name], READOUTS)
     model, abilities = observer.record.model, observer.abilities
-    served = sorted((kind for kind in READOUTS.values() if kind.needs in abilities), key=lambda k: not k.has_scores)
+    served = sorted(
+        (kind for kind in READOUTS.values() if kind.is_served_by(abilities)), key=lambda k: not k.has_scores
+    )
     if not served:
         raise InputError(f"{model} has no method that a readout can use. See `vlmbias.Observer`.")
     fitting = [kind for kind in served if not kind.lists_options or len(stimuli.labels) <= len(LETTERS)]

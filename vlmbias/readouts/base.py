@@ -3,18 +3,32 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from PIL.Image import Image
 
 from vlmbias.errors import InputError
-from vlmbias.observers.base import CutOff, Observer, Question
+from vlmbias.observers.base import Observer, Question, Turn, is_cut_off, pixel_digest
 from vlmbias.options import ReadoutOptions
-from vlmbias.prompts import LETTERS, Wording
+from vlmbias.prompts import LETTERS, Wording, rotated
 from vlmbias.readout_kinds import ReadoutKind
 from vlmbias.records import ServedModel
 from vlmbias.stimuli.sets import StimulusSet
+
+
+@dataclass(frozen=True)
+class Example:
+    """An image that is shown before the stimulus, with the question and the wanted answer."""
+
+    image: Image = field(hash=False)
+    label: str
+    order: int
+    """The places by which its options are rotated."""
+
+    @property
+    def identity(self) -> tuple[str, str, int]:
+        return pixel_digest(self.image), self.label, self.order
 
 
 @dataclass(frozen=True)
@@ -25,6 +39,7 @@ class Ask:
     order: int = 0
     seed: int = 0
     """For sampling. It differs between repeats."""
+    examples: tuple[Example, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,7 +57,7 @@ class Answer:
 
     def columns(self) -> dict[str, Any]:
         """Its values in the table of trials."""
-        return vars(self) | {"cut_off": None if self.response is None else isinstance(self.response, CutOff)}
+        return vars(self) | {"cut_off": None if self.response is None else is_cut_off(self.response)}
 
 
 class Readout(ABC):
@@ -92,15 +107,37 @@ class Readout(ABC):
         """What is behind the names of the readout's own hosted models."""
         return {}
 
-    def question(self, ask: Ask) -> Question:
-        """What a chat model is asked. A readout of another kind of model overrides `render` instead."""
+    def question_alone(self, ask: Ask) -> Question:
+        """What a chat model is asked about one image. A readout of another kind of model overrides `render` instead."""
         raise NotImplementedError
+
+    def question(self, ask: Ask) -> Question:
+        """That question, after the system prompt and the worked examples."""
+        turns = [Turn("system", ask.wording.system)] if ask.wording.system else []
+        for example in ask.examples:
+            own = self.question_alone(replace(ask, order=example.order))
+            turns += [Turn("user", own.text, example.image), Turn("assistant", self._worked(example, own.opening))]
+        return replace(self.question_alone(ask), earlier=tuple(turns))
+
+    def _worked(self, example: Example, opening: str) -> str:
+        """The example's answer, in the form in which the stimulus's is read."""
+        answer = f"{example.label}."
+        if self.kind.lists_options:
+            answer = LETTERS[rotated(self.labels, example.order).index(example.label)]
+        return (opening + answer if opening.endswith((" ", "\n", "(", "[", "*")) else f"{opening} {answer}").strip()
 
     def render(self, ask: Ask) -> str:
         """The exact text that the model gets. Raises InputError for a question that cannot be put to it."""
-        question = self.question(ask)
-        if question.earlier and not self.observer.takes_earlier_turns:
-            raise InputError(f"{self.observer.record.model} takes one turn only, so no system prompt or examples.")
+        return self.render_question(self.question(ask))
+
+    def render_question(self, question: Question) -> str:
+        if (question.earlier or question.later) and not self.observer.takes_turns:
+            raise InputError(
+                f"{self.observer.record.model} takes one turn only, so no system prompt, --shots or --readout "
+                "reasoned. An Observer that passes on all of `question.conversation` sets `takes_turns = True`."
+            )
+        if question.opening and not self.kind.needs_opening and not self.observer.takes_opening:
+            raise InputError(f"The reply of {self.observer.record.model} cannot be opened for it, so drop the opening.")
         return self.observer.render(question)
 
     @abstractmethod

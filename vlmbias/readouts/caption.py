@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from PIL.Image import Image
 
-from vlmbias.errors import InputError
 from vlmbias.observers.base import Observer
 from vlmbias.options import ReadoutOptions
 from vlmbias.parsing import after_thinking, is_refusal
@@ -45,11 +44,6 @@ class Caption(Generated):
 
     def served_models(self) -> dict[str, ServedModel]:
         return self._judge.served_models()
-
-    def render(self, ask: Ask) -> str:
-        if ask.wording.opening and not self.observer.takes_opening:
-            raise InputError(f"The reply of {self.observer.record.model} cannot be opened for it, so drop the opening.")
-        return super().render(ask)
 
     def read(self, images: Sequence[Image], asks: Sequence[Ask]) -> list[list[Answer | None]]:
         rows = self.replies(images, asks)

@@ -24,5 +24,5 @@ class Label(Scored):
     def scores(self, images: Sequence[Image], asks: Sequence[Ask]) -> list[list[Scores | None]]:
         return self.observer.score_labels(images, [self.question(ask) for ask in asks])
 
-    def question(self, ask: Ask) -> Question:
+    def question_alone(self, ask: Ask) -> Question:
         return Question(ask.wording.instruction, ask.wording.opening, self.labels)

@@ -39,10 +39,13 @@ class Letter(Scored):
         return {"answer_prefix": self.lead_in}
 
     def scores(self, images: Sequence[Image], asks: Sequence[Ask]) -> list[list[Scores | None]]:
+        self.require_lead_in()
+        rows = self.observer.score_letters(images, [self.question(ask) for ask in asks])
+        return [[scores and by_label(scores, ask) for scores, ask in zip(row, asks, strict=True)] for row in rows]
+
+    def require_lead_in(self) -> None:
         if self.lead_in is None:
             raise VlmbiasError("The letter's lead-in is not known yet. Call `Experiment.ready_readout` first.")
-        rows = self.observer.score_letters(images, [self.question(ask) for ask in asks])
-        return [[scores and _by_label(scores, ask) for scores, ask in zip(row, asks, strict=True)] for row in rows]
 
     def find_lead_in(self, images: Sequence[Image]) -> str:
         """What the model says before its letter under the neutral prompt, such as ` Answer:`.
@@ -74,11 +77,11 @@ class Letter(Scored):
         # The model's own words come first, so they win over ours when both do well.
         return candidates[int(np.argmax(mass >= _ENOUGH_MASS * mass.max()))]
 
-    def question(self, ask: Ask) -> Question:
+    def question_alone(self, ask: Ask) -> Question:
         return Question(ask.wording.with_options(rotated(self.labels, ask.order)), self.lead_in or "", self.letters)
 
 
-def _by_label(scores: Scores, ask: Ask) -> Scores:
+def by_label(scores: Scores, ask: Ask) -> Scores:
     """The letters' scores, with the rotation of the options undone."""
     (logp,) = as_floats(scores.logp)
     return replace(scores, logp=library_of(logp).roll(logp, ask.order))

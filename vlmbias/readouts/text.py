@@ -19,29 +19,34 @@ from vlmbias.records import ServedModel
 from vlmbias.stimuli.sets import StimulusSet
 
 
+def sampling_settings(options: ReadoutOptions, usual_max_tokens: int) -> dict[str, Any]:
+    return {"temperature": float(options.temperature or 0), "max_tokens": options.max_tokens or usual_max_tokens}
+
+
+def checked_replies(rows: list[list[str | None]], questions: int) -> list[list[str | None]]:
+    """What an observer's `generate` gave, if it has the right form."""
+    if any(isinstance(row, str) or len(row) != questions for row in rows):
+        raise VlmbiasError("The observer must give a list for each image, with an answer for each question.")
+    if any(not isinstance(reply, str | None) for row in rows for reply in row):
+        raise VlmbiasError("The observer's `generate` must give texts, or None for a request that failed.")
+    return rows
+
+
 class Generated(Readout):
     """A readout of what the model writes."""
 
     usual_max_tokens: ClassVar[int]
 
     def settings(self) -> dict[str, Any]:
-        return {
-            "temperature": float(self.options.temperature or 0),
-            "max_tokens": self.options.max_tokens or self.usual_max_tokens,
-        }
+        return sampling_settings(self.options, self.usual_max_tokens)
 
     def replies(self, images: Sequence[Image], asks: Sequence[Ask]) -> list[list[str | None]]:
-        rows = self.observer.generate(images, [self.question(ask) for ask in asks])
-        if any(isinstance(row, str) or len(row) != len(asks) for row in rows):
-            raise VlmbiasError("The observer must give a list for each image, with an answer for each question.")
-        if any(not isinstance(reply, str | None) for row in rows for reply in row):
-            raise VlmbiasError("The observer's `generate` must give texts, or None for a request that failed.")
-        return rows
+        return checked_replies(self.observer.generate(images, [self.question(ask) for ask in asks]), len(asks))
 
     def _text(self, ask: Ask) -> str:
         return ask.wording.instruction
 
-    def question(self, ask: Ask) -> Question:
+    def question_alone(self, ask: Ask) -> Question:
         seed = ask.seed if self.samples else 0
         return Question(self._text(ask), ask.wording.opening, seed=seed, **Generated.settings(self))
 

@@ -79,7 +79,8 @@ def _answers(row: Row, ids: Sequence[str], codes: dict[str, int]) -> list[Any]:
     columns = (row.counted.trials[name].tolist() for name in ("id", "pred_label", "pred_conf", "response"))
     for id, *trial in zip(*columns, strict=True):
         trials[id].append(trial)
-    has_confidence, has_text = row.result.confidence is not None, row.block.readout_kind.writes
+    kind = row.block.readout_kind
+    has_confidence, has_text = row.result.confidence is not None, kind.writes or kind.reasons
     answers: list[Any] = []
     for id in ids:
         if not (own := trials.get(id)):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from vlmbias.formats import counted
 from vlmbias.probes import ProbeResult
 from vlmbias.public_names import public_name, public_setting
 from vlmbias.readout_kinds import readout_kind
@@ -69,7 +70,12 @@ def _of_run(name: str, rows: Sequence[Row], probes: Sequence[ProbeResult]) -> Me
         by_readout[_readout(condition)].append(condition)
     for readout, own in by_readout.items():
         sentences += [readout, _prompts(own)]
-    sentences += [*_repetition(conditions), *_perturbations(conditions), *_interventions(conditions)]
+    sentences += [
+        *_examples(conditions),
+        *_repetition(conditions),
+        *_perturbations(conditions),
+        *_interventions(conditions),
+    ]
     if any(row.calibrate for row in rows):
         sentences.append(_CALIBRATION)
     sentences += [_measures(run.stimuli.cues), *_probes(probes), _software(run)]
@@ -151,10 +157,27 @@ def _wording(wording: dict[str, Any]) -> str:
         wording.get("instruction") and _quoted(wording["instruction"]),
         wording.get("opening") and f"with the reply opened by {_quoted(wording['opening'])}",
         wording.get("option") and f"with each option written as {_quoted(wording['option'])}",
+        wording.get("reasoning") and f"with the options followed by {_quoted(wording['reasoning'])}",
+        wording.get("system") and f"under the system prompt {_quoted(wording['system'])}",
     ]
     if any(parts) and not parts[0]:
         parts[0] = "no instruction"
     return ", ".join(filter(None, parts))
+
+
+def _examples(conditions: Sequence[ConditionRecord]) -> Iterator[str]:
+    cues: dict[tuple[int, str, int], dict[str, None]] = defaultdict(dict)
+    for shots in (dealt := [condition.shots for condition in conditions if condition.shots]):
+        cues[shots["count"], shots["reference"], shots["seed"]][shots["cue"]] = None
+    where = _IN_SOME if len(dealt) < len(conditions) or len(cues) > 1 else ""
+    for (count, reference, seed), own in cues.items():
+        yield (
+            f"The image came after {counted(count, 'worked example')}{where}, drawn from {public_name(reference)} with "
+            f"seed {seed} and answered with the {' or with the '.join(f'{cue} label' for cue in own)}."
+        )
+    if dealt:
+        apart = "Some images shared" if any(shots["sharing_sources"] for shots in dealt) else "No image shared"
+        yield f"The examples were spread evenly over the labels. {apart} a known source image with its examples."
 
 
 def _repetition(conditions: Sequence[ConditionRecord]) -> Iterator[str]:

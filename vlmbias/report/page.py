@@ -24,12 +24,18 @@ _MEDIA = {
 }
 
 
-def page(title: str, chapters: Sequence[tuple[Chapter, Sequence[Section]]], thumbnails: Sequence[str]) -> bytes:
+def environment() -> Environment:
     loader = PackageLoader("vlmbias.report")
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
     pages.filters |= {"address": _address, "printable": printable, "credit": _credit}
-    style, script = (loader.get_source(pages, name)[0] for name in ("page.css", "page.js"))
+    return pages
+
+
+def page(title: str, chapters: Sequence[tuple[Chapter, Sequence[Section]]], thumbnails: Sequence[str]) -> bytes:
+    pages = environment()
+    assert pages.loader is not None
+    style, script = (pages.loader.get_source(pages, name)[0] for name in ("page.css", "page.js"))
     html = pages.get_template("page.html").render(
         title=title,
         chapters=chapters,

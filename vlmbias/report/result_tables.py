@@ -4,21 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vlmbias.analysis import Result, consistency_among, error_consistency
-from vlmbias.analysis.notes import shown_cues, warning_words
+from vlmbias.analysis import Comparison, Result, consistency_among, error_consistency
+from vlmbias.analysis.notes import headline_name, shown_cues, warning_words
 from vlmbias.analysis.result import headline
-from vlmbias.formats import Format, hundredths, kappa_text, percent, signed_hundredths, whole
+from vlmbias.formats import Format, hundredths, kappa_text, p_text, percent, points, signed_hundredths, whole
 from vlmbias.probes import CriticalBand, ProbeResult
 from vlmbias.report.plots.answers import comparable_trials
 from vlmbias.report.rows import Row
 from vlmbias.report.tables import Column, Table
+from vlmbias.steering.record import Transfer
 
 _FIT_STATUS = {"ok": "ok", "bound": "on a bound", "failed": "failed"}
 _CHANNEL = {"bandwidth": "bandwidth (octaves)", "centre": "centre (cycles)", "peak_sensitivity": "peak sensitivity"}
 
 
-def summary_table(rows: Sequence[Row]) -> Table:
-    results, cues = [row.result for row in rows], rows[0].result.cues
+def summary_table(names: Sequence[str], results: Sequence[Result]) -> Table:
+    cues = results[0].cues
     invalid, cut_off = [r.invalid for r in results], [r.cut_off for r in results]
     biases = []
     for cue in shown_cues(cues):
@@ -28,7 +29,7 @@ def summary_table(rows: Sequence[Row]) -> Table:
             Column(f"{which}95% interval", [r.reported_interval(cue) for r in results], percent),
         ]
     return Table.of(
-        _names(rows),
+        Column("observer", names),
         Column("readout", [_readout(r) for r in results]),
         Column("option order", [r.option_order or "" for r in results]),
         Column("n", [r.n for r in results], whole),
@@ -39,7 +40,63 @@ def summary_table(rows: Sequence[Row]) -> Table:
         Column("cut off", cut_off if any(cut_off) else [], whole),
         Column("by judge", [r.judged for r in results], whole),
         Column("flips (%)", [r.flip_share for r in results], percent),
-        Column("warnings", [row.flags for row in rows]),
+        Column("warnings", [warning_words(r.warnings) for r in results]),
+    )
+
+
+def shift_table(names: Sequence[str], results: Sequence[Result]) -> Table:
+    """How each row differs from its baseline."""
+    return Table.of_records(
+        [
+            [
+                ("observer", name),
+                ("baseline", result.baseline),
+                (f"change in {headline_name(result.cues)}", headline(shift), points),
+                ("95% interval", shift.headline_interval, points),
+                ("p (Holm)", shift.p_holm, p_text),
+                ("change in accuracy", shift.accuracy if len(result.cues) > 1 else None, points),
+            ]
+            for name, result in zip(names, results, strict=True)
+            if (shift := result.shift)
+        ]
+    )
+
+
+def pair_table(pairs: Sequence[Comparison]) -> Table:
+    return Table.of_records(
+        [
+            [
+                ("first", pair.first),
+                ("second", pair.second),
+                ("n", pair.n, whole),
+                ("cue", pair.cue if len(pair.difference) > 1 else ""),
+                ("difference in bias", pair.difference[pair.cue], points),
+                ("95% interval", pair.reported_interval(pair.cue), points),
+                ("p (Holm)", pair.p_holm, p_text),
+                ("difference in accuracy", pair.accuracy_difference, points),
+                ("error consistency", pair.error_consistency, kappa_text),
+            ]
+            for pair in pairs
+        ]
+    )
+
+
+def transfer_table(rows: Sequence[Transfer]) -> Table:
+    return Table.of_records(
+        [
+            [
+                ("model", row.model),
+                ("stimuli", row.stimuli),
+                ("n", row.neutral.n, whole),
+                ("figure", headline_name(row.cues)),
+                ("neutral (%)", row.figures[0], percent),
+                ("winner (%)", row.figures[1], percent),
+                ("95% interval of the change", row.interval, points),
+                ("p (Holm)", row.shift.p_holm, p_text),
+                ("change in accuracy", row.shift.accuracy, points),
+            ]
+            for row in rows
+        ]
     )
 
 

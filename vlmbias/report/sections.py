@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from vlmbias.analysis import Caveat
 from vlmbias.analysis.notes import headline_name, interval_note, published_order_note, rows_by_warning
 from vlmbias.formats import listed, percent
+from vlmbias.probes import ProbeResult
 from vlmbias.report import result_tables
 from vlmbias.report.gallery import Gallery
 from vlmbias.report.methods import Methods, methods
@@ -28,6 +29,10 @@ from vlmbias.steering import Search
 
 _NAMED_ROWS = 6
 _CAPTIONS = "A generic caption names no class, and a single-class caption exactly one."
+_TRANSFER = (
+    "on other models and sets, on stimuli that share no source with its search. Changes are in points, and p is "
+    "corrected over the rows."
+)
 _THRESHOLDS = (
     "Thresholds in each band, by cycles an image. For a fit on a bound the figures say where it stopped, and the bound "
     "sets them as much as the data do."
@@ -78,8 +83,8 @@ def sections(chapter: Chapter, gallery: Gallery | None, *, reference: bool) -> l
         _confusion(chapter),
         _confidence(chapter),
         _perturbations(chapter),
-        *_probes(chapter),
-        _steering(chapter),
+        *probe_sections(chapter.probes),
+        steering_section(chapter.searches),
         Section("Gallery", gallery=gallery, notes=gallery.notes if gallery else []),
         Section("Methods", methods=methods(chapter)),
     ]
@@ -92,7 +97,7 @@ def _published_for(chapter: Chapter) -> Published | None:
     return points if fits and chapter.is_clean else None
 
 
-def _merged_warnings(rows: Iterable[tuple[str, Sequence[Caveat]]]) -> list[tuple[str, str]]:
+def merged_warnings(rows: Iterable[tuple[str, Sequence[Caveat]]]) -> list[tuple[str, str]]:
     """Each warning once, with the rows that earned it."""
     return [(listed(names, _NAMED_ROWS), message) for message, names in rows_by_warning(rows).items()]
 
@@ -120,11 +125,15 @@ def _summary(chapter: Chapter) -> Section | None:
     if len(chapter.plotted) < len(chapter.plottable):
         notes.append(f"The figures show {len(chapter.plotted)} of the rows. Name others as RUN#condition to plot them.")
     exhibits = [
-        Exhibit("summary", caption, table=result_tables.summary_table(rows)),
+        Exhibit(
+            "summary",
+            caption,
+            table=result_tables.summary_table([row.name for row in rows], [row.result for row in rows]),
+        ),
         Exhibit("captions", _CAPTIONS, table=result_tables.caption_table(rows)),
         Exhibit("sources", "Where each row comes from", table=result_tables.origin_table(rows), folded=True),
     ]
-    return Section("Summary", exhibits, _merged_warnings((row.name, row.result.warnings) for row in rows), notes)
+    return Section("Summary", exhibits, merged_warnings((row.name, row.result.warnings) for row in rows), notes)
 
 
 def _classes(chapter: Chapter) -> Section | None:
@@ -231,10 +240,10 @@ def _perturbations(chapter: Chapter) -> Section:
     return Section("Perturbations", exhibits)
 
 
-def _probes(chapter: Chapter) -> list[Section]:
+def probe_sections(all_results: Sequence[ProbeResult]) -> list[Section]:
     found = []
-    for probe in dict.fromkeys(result.probe for result in chapter.probes):
-        results = [result for result in chapter.probes if result.probe == probe]
+    for probe in dict.fromkeys(result.probe for result in all_results):
+        results = [result for result in all_results if result.probe == probe]
         caption = "Means of accuracy relative to that on clean images, with 95% intervals."
         if probe == "critical-band":
             caption = "The channel fitted to normalised thresholds, with 95% intervals."
@@ -245,7 +254,7 @@ def _probes(chapter: Chapter) -> list[Section]:
             Exhibit(f"{probe}-thresholds", _THRESHOLDS, table=result_tables.threshold_table(results)),
             Exhibit(f"{probe}-changes", "Changes on the same images.", table=result_tables.probe_shift_table(results)),
         ]
-        warnings = _merged_warnings((result_tables.probe_name(r, results), r.warnings) for r in results)
+        warnings = merged_warnings((result_tables.probe_name(r, results), r.warnings) for r in results)
         found.append(Section(f"{probe.capitalize()} probe", exhibits, warnings))
     return found
 
@@ -254,25 +263,28 @@ def _itself(figure: Figure) -> Figure:
     return figure
 
 
-def _steering(chapter: Chapter) -> Section | None:
-    if not chapter.searches:
-        return None
+def steering_section(searches: Sequence[tuple[str, Search]]) -> Section:
+    """Each search comes with the name of its observer."""
     caption = (
         "Each winner against the neutral prompt, on stimuli that its search never saw. Bias is that of the cue steered "
         "toward, and changes are in points. The interval and p allow for shared source images where those are known."
     )
-    exhibits = [Exhibit("steering-held-out", caption, table=steering_front.held_out_table(chapter.searches))]
+    exhibits = [Exhibit("steering-held-out", caption, table=steering_front.held_out_table(searches))]
     warned: list[tuple[str, Sequence[Caveat]]] = []
-    for observer, search in chapter.searches:
+    for observer, search in searches:
         name = f"{observer} {search.name}"
         exhibits += _search_exhibits(name, observer, search)
+        exhibits.append(
+            Exhibit(f"transfer-{name}", f"{name} {_TRANSFER}", table=result_tables.transfer_table(search.transfer))
+        )
         warned.append((name, search.warnings))
+        warned += [(f"{t.model} on {t.stimuli}", (*t.neutral.warnings, *t.best.warnings)) for t in search.transfer[1:]]
         if search.proof:
             pair = search.proof.held_out
             warned.append((f"{name} (neutral)", pair.neutral.warnings))
             if search.winner:
                 warned.append((f"{name} (winner)", pair.best.warnings))
-    return Section("Steering", exhibits, _merged_warnings(warned))
+    return Section("Steering", exhibits, merged_warnings(warned))
 
 
 def _search_exhibits(name: str, observer: str, search: Search) -> list[Exhibit]:

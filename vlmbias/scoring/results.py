@@ -11,6 +11,7 @@ from vlmbias.analysis import Result, calibrated, summarise
 from vlmbias.analysis.ranking import ranked
 from vlmbias.analysis.result import Named
 from vlmbias.analysis.summary import groups
+from vlmbias.notebooks import ShownInNotebooks
 from vlmbias.runs.logs.image_sets import logged_set
 from vlmbias.trials import Block
 
@@ -19,7 +20,7 @@ NamedRow = TypeVar("NamedRow", bound=Named)
 
 
 @dataclass(frozen=True, eq=False)
-class Rows(Sequence[Row]):
+class Rows(ShownInNotebooks, Sequence[Row]):
     """What a command returns, which can be indexed and looped over like its `rows`."""
 
     rows: tuple[Row, ...]

@@ -3,11 +3,11 @@
 import json
 import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from filelock import FileLock
 
-from vlmbias.analysis.result import Caveat, Figures, Result, Shift
+from vlmbias.analysis.result import Caveat, Figures, Interval, Result, Shift
 from vlmbias.errors import InputError
 from vlmbias.prompts import Wording
 from vlmbias.storage.files import user_path, write_whole
@@ -16,6 +16,7 @@ from vlmbias.storage.toml import explain
 FILE = "steering.json"
 FORMAT_VERSION = 3
 
+SearchedTurn = Literal["user", "system"]
 SplitKind = Literal["sources", "strict"]
 Verdict = Literal["steered", "too_costly", "not_found"]
 
@@ -39,6 +40,8 @@ class Settings(Figures):
     site: str | None = None
     rate: float | None = None
     epochs: int | None = None
+    turn: SearchedTurn = "user"
+    """Whose words a search for prompts varies."""
 
 
 class Halves(Figures):
@@ -186,6 +189,36 @@ class Proof(Figures):
     checks: Checks | None = None
 
 
+class Transfer(Figures):
+    """Neutral against the winner, for one model on one set. No stimulus shares a source with the search half."""
+
+    model: str
+    stimuli: str
+    neutral: Result
+    best: Result
+    shift: Shift
+    """Its `p_holm` is corrected over the rows of the table."""
+
+    @property
+    def cues(self) -> tuple[str, ...]:
+        """The tested one first."""
+        return self.shift.cue, *(cue for cue in self.neutral.cues if cue != self.shift.cue)
+
+    @property
+    def figures(self) -> tuple[Any, Any]:
+        """Neutral's and the winner's bias for the tested cue, or their accuracy on a set with one cue."""
+        before, after = (
+            r.bias[self.shift.cue] if len(self.cues) > 1 else r.accuracy for r in (self.neutral, self.best)
+        )
+        return before, after
+
+    @property
+    def interval(self) -> Interval | None:
+        """Of the change in that figure."""
+        shift = self.shift
+        return shift.reported_interval(shift.cue) if len(self.cues) > 1 else shift.reported_accuracy_interval
+
+
 class Search(Figures):
     name: str
     key: str
@@ -210,6 +243,8 @@ class Search(Figures):
     """Set before a winner meets the held-out half: 1 if it is the first in this folder to do so."""
     proof: Proof | None = None
     """None if the run stopped early, or the search only served guidance."""
+    transfer: tuple[Transfer, ...] = ()
+    """The last table that was asked for. Its first row is the searched model on the held-out half."""
     prompt_file: str | None = None
     conversation_file: str | None = None
     """Both are relative to the run folder."""
@@ -263,13 +298,14 @@ def save_search(folder: Path, search: Search, *, looking: bool = False) -> Searc
         others = [held for held in searches.values() if held is not earlier]
         name = earlier.name if earlier else _free_name(search.name, {held.name for held in others})
         look = earlier.look if earlier else None
+        transfer = search.transfer or (earlier.transfer if earlier else ())
         if looking and look is None:
             ids = set(search.halves.held_out)
             tested = [held for held in others if held.look is not None and not ids.isdisjoint(held.halves.held_out)]
             # The same winner, found by another search, is the same test and no further try.
             looks = {_test_of(held): held.look for held in reversed(tested)}
             look = looks.get(_test_of(search), 1 + len(looks))
-        search = search.model_copy(update={"name": name, "look": look})
+        search = search.model_copy(update={"name": name, "look": look, "transfer": transfer})
         if search.proof is not None or earlier is None or earlier.proof is None:
             searches[search.key] = search
             record = SteeringRecord(searches=tuple(searches.values()))

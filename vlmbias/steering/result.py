@@ -7,6 +7,7 @@ import pandas as pd
 from pydantic import Field, InstanceOf
 
 from vlmbias.analysis.result import Caveat, Figures, Result, Shift
+from vlmbias.notebooks import ShownInNotebooks
 from vlmbias.prompts import Prompt
 from vlmbias.steering.record import (
     Candidate,
@@ -18,6 +19,7 @@ from vlmbias.steering.record import (
     Search,
     Settings,
     SplitKind,
+    Transfer,
     Verdict,
 )
 from vlmbias.trials import Block
@@ -30,7 +32,7 @@ class SplitSizes(Figures):
     dropped: int
 
 
-class Steering(Settings):
+class Steering(ShownInNotebooks, Settings):
     """A search and its test, with the keys of `steer --json` as attributes. `Search` and `Proof` explain them."""
 
     verdict: Verdict
@@ -58,6 +60,7 @@ class Steering(Settings):
     conversation_file: Path | None = None
     advice: str | None = None
     """What to try next, after a search for prompts that found no steering."""
+    transfer: tuple[Transfer, ...] = ()
 
     intervention_file: Path | None = None
     """This and the next seven are for the methods that learn. `Learned` and `Checks` explain them."""

@@ -9,6 +9,7 @@ from typing import Any, get_args
 from vlmbias.errors import InputError, at_least, at_most, refuse_unknown
 from vlmbias.experiment import Experiment
 from vlmbias.experiment.experiment import default_folder
+from vlmbias.experiment.measurement import several
 from vlmbias.observers.chat_model import ChatModel
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
 from vlmbias.steering.learned.filters import steer_by_filter
@@ -16,13 +17,14 @@ from vlmbias.steering.learned.gradients import steer_by_border, steer_by_soft_pr
 from vlmbias.steering.learned.learning import method_to_try
 from vlmbias.steering.learned.mean_difference import steer_by_mean_difference
 from vlmbias.steering.learned.sites import check_form
-from vlmbias.steering.record import Settings, SplitKind, read_searches
+from vlmbias.steering.record import SearchedTurn, Settings, SplitKind, read_searches
 from vlmbias.steering.result import Steering
 from vlmbias.steering.search.evolve import steer_by_evolving
 from vlmbias.steering.search.guidance import steer_by_guidance
 from vlmbias.steering.search.llm import steer_by_llm
 from vlmbias.steering.session import Session
 from vlmbias.steering.split import SMALLEST_HALF, Split, split_stimuli
+from vlmbias.steering.transfer import TransferPlan, searched_model_options
 from vlmbias.stimuli import StimulusSet, load_stimuli
 
 log = logging.getLogger(__name__)
@@ -60,6 +62,7 @@ def steer(
     calibrate: bool = False,
     split: SplitKind | None = None,
     orders: int | None = None,
+    turn: SearchedTurn | None = None,
     phrases: str | Path | None = None,
     llm: str | ChatModel | None = None,
     llm_base_url: str | None = None,
@@ -70,6 +73,8 @@ def steer(
     epochs: int | None = None,
     side_effects: str | Path | StimulusSet | None = None,
     protect: str | Path | StimulusSet | None = None,
+    transfer_model: str | Path | Sequence[Any] = (),
+    transfer_stimuli: str | Path | StimulusSet | Sequence[str | Path | StimulusSet] = (),
     cues: Sequence[str] | None = None,
     seed: int = 0,
     out: str | Path | None = None,
@@ -89,6 +94,7 @@ def steer(
     if site is not None:
         check_form(site)
     flags: dict[str, object] = {
+        "turn": turn,
         "phrases": phrases,
         "llm": llm,
         "llm_base_url": llm_base_url,
@@ -103,12 +109,16 @@ def steer(
     _check_method(method, flags)
     if split is not None:
         refuse_unknown("split", [split], get_args(SplitKind))
+    if turn is not None:
+        refuse_unknown("turn", [turn], get_args(SearchedTurn))
+    other_models, other_sets = several(transfer_model), several(transfer_stimuli)
     if out is None:
         # Dozens of part-run candidates would bury the rows of `measure`, so a search has a folder of its own.
         measured = default_folder(model, load_stimuli(stimuli, cues).name)
         out = measured.with_name(f"{measured.name}-steering")
+    own = searched_model_options(model, options, other_models)
     with Experiment(
-        model, stimuli, readout=readout, cues=cues, out=out, seed=seed, progress=progress, **options
+        model, stimuli, readout=readout, cues=cues, out=out, seed=seed, progress=progress, **own
     ) as experiment:
         refuse_unknown("cue for --toward:", [toward], experiment.stimuli.cues)
         settings = Settings(
@@ -121,14 +131,17 @@ def steer(
             seed=seed,
             orders=orders or ("balanced" if experiment.readout.kind.lists_options else 1),
         )
+        transfer = TransferPlan.of(experiment, model, other_models, other_sets, options, limit)
+        transfer.check(settings, changes_the_model=method in LEARNED_METHODS and method != "filter")
         earlier = [search.halves for search in read_searches(experiment.folder.path)]
         halves = split_stimuli(experiment.stimuli, split, limit, seed, earlier, is_learned_on=method in LEARNED_METHODS)
         _announce(halves, experiment.stimuli)
         flags["device"] = options.get("device", "auto")
         found = METHODS[method](Session(experiment, halves, settings), **{n: flags[n] for n in _flags_of(method)})
         if found.verdict == "not_found" and method not in LEARNED_METHODS:
-            return found.model_copy(update={"advice": method_to_try(experiment)})
-        return found
+            found = found.model_copy(update={"advice": method_to_try(experiment)})
+    del experiment  # with its weights, which make room for the next model's
+    return transfer.run(found) if other_models or other_sets else found
 
 
 def _announce(split: Split, stimuli: StimulusSet) -> None:

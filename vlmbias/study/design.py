@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from vlmbias.errors import InputError, refuse_unknown
 from vlmbias.experiment.experiment import default_folder
+from vlmbias.experiment.shots import MAX_SHOTS
 from vlmbias.options import DEFAULT_STIMULI, ModelOptions, split_options
 from vlmbias.prompts import named_prompts
 from vlmbias.readout_kinds import READOUTS
@@ -20,11 +21,12 @@ from vlmbias.stimuli import parse_perturbations
 from vlmbias.storage.files import user_path
 from vlmbias.storage.toml import BACKSLASH_HINT, read_toml
 
-Texts = Annotated[
-    list[str],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    AfterValidator(lambda values: list(dict.fromkeys(values))),
-]
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | int) else value
+
+
+Texts = Annotated[list[str], BeforeValidator(_listed), AfterValidator(lambda values: list(dict.fromkeys(values)))]
 Count = Annotated[int, Field(ge=1)]
 
 
@@ -40,6 +42,10 @@ class Entry(BaseModel):
     readouts: Texts = []
     prompt: Texts = []
     prompts: Texts = []
+    system: Texts = []
+    shots: Annotated[list[Annotated[int, Field(ge=0, le=MAX_SHOTS)]], BeforeValidator(_listed)] = []
+    reference: str | None = None
+    shot_cue: Texts = []
     perturb: Texts = []
     stored_size: bool = False
     cues: list[str] | None = None
@@ -134,7 +140,7 @@ def _check_paths(*paths: object) -> None:
 def _entry(table: dict[str, Any], folder: Path) -> Entry:
     entry = Entry.model_validate(table)
     _check_options(entry.options)
-    _check_paths(entry.model, *entry.stimuli, *entry.prompts)
+    _check_paths(entry.model, *entry.stimuli, *entry.prompts, entry.reference)
     refuse_unknown("readout", entry.readouts, READOUTS)
     for name in entry.prompts:
         if name in named_prompts({}) and not (folder / name).is_file():

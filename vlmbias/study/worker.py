@@ -27,6 +27,8 @@ from vlmbias.study.design import Entry
 
 Mode = Literal["run", "count", "prefetch"]
 
+_CONVERSATION_KEYS = ("system", "shots", "reference", "shot_cue")
+
 
 class Order(BaseModel):
     """What one model is asked to do, and where its run folders go."""
@@ -149,7 +151,7 @@ def _stand_in(model: str, options: ModelOptions, shown: _Set) -> Outline | None:
 
 def _readouts(entry: Entry, observer: Observer, stimuli: StimulusSet, progress: Progress) -> list[str]:
     """The listed readouts that the model can serve. If there is none, as for a CLIP among VLMs, its own default."""
-    served = [name for name in entry.readouts if READOUTS[name].needs in observer.abilities]
+    served = [name for name in entry.readouts if READOUTS[name].is_served_by(observer.abilities)]
     progress.skip([name for name in entry.readouts if name not in served])
     return served or [choose_readout(None, observer, stimuli, ReadoutOptions()).kind.name]
 
@@ -168,6 +170,8 @@ def _unused_keys(entry: Entry, readouts: set[str]) -> list[str]:
     unused = [key for key in entry.options if key in vars(ReadoutOptions()) and key not in taken]
     if (entry.orders or 1) > 1 and not any(READOUTS[name].lists_options for name in readouts):
         unused.append("orders")
+    if not any(READOUTS[name].takes_turns for name in readouts):
+        unused += [key for key in _CONVERSATION_KEYS if getattr(entry, key)]
     if entry.repeats > 1 and not ("temperature" in taken and entry.options.get("temperature")):
         unused.append("repeats")
     return unused
@@ -183,8 +187,9 @@ def _step(experiment: Experiment, order: Order, progress: Progress) -> None:
         raise InputError(f"No prompt of the study has a wording for {readout.kind.name}. Add neutral.")
     orders = entry.orders if readout.kind.lists_options else 1
     repeats = entry.repeats if readout.samples else 1
+    keys = {"perturb", "stored_size", *(_CONVERSATION_KEYS if readout.kind.takes_turns else ())}
     conditions = measured_conditions(
-        experiment, prompt=prompts, orders=orders, repeats=repeats, perturb=entry.perturb, stored_size=entry.stored_size
+        experiment, prompt=prompts, orders=orders, repeats=repeats, **entry.model_dump(include=keys)
     )
     stimuli = experiment.stimuli.sample(entry.limit, entry.seed)
     pending = experiment.pending(conditions, stimuli)

@@ -40,6 +40,11 @@ def completion(text, tokens=None, finish="stop", **message):
     return {"model": "m-2026-01", "choices": [choice | {"logprobs": tokens and {"content": tokens}}]}
 
 
+def last_with_an_image(body):
+    contents = (message["content"] for message in reversed(body.get("messages", ())))
+    return next((content for content in contents if isinstance(content, list)), None)
+
+
 @dataclass
 class Request:
     raw: str
@@ -82,7 +87,7 @@ class FaultyEndpoint(ThreadingHTTPServer):
     def answer(self, request):
         index = 0
         if request.is_trial:
-            lines = request.body["messages"][-1]["content"][1]["text"].splitlines()
+            lines = last_with_an_image(request.body)[1]["text"].splitlines()
             options = [line[3:] for line in lines if line[1:3] == ". "]
             label = LABELS[request.pixel[0] // 60]
             index = options.index(label)
@@ -97,8 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         text = self.rfile.read(int(self.headers["content-length"])).decode()
         body, pixel, png = json.loads(text), None, b""
-        content = body["messages"][-1]["content"] if "messages" in body else None
-        if isinstance(content, list):
+        if content := last_with_an_image(body):
             png = base64.b64decode(content[0]["image_url"]["url"].removeprefix("data:image/png;base64,"))
             pixel = Image.open(io.BytesIO(png)).getpixel((0, 0))
         request = Request(f"{self.path}\n{self.headers}\n{text}\n{png}", body, pixel)

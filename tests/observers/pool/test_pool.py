@@ -17,6 +17,7 @@ import pytest
 from PIL import Image
 
 import vlmbias
+from tests.experiment.talkers import Talker
 from tests.observers.pool import observers as pool_observers
 from tests.observers.pool.observers import Drifting, Fragile, Shiftable, Signing, Stalling, Versatile
 from tests.simulated import PixelReader, write_set
@@ -54,6 +55,14 @@ class TestRealWorkers:
         with ray_session(None):
             assert signal.getsignal(signal.SIGTERM) is handler
             yield lambda: set(psutil.Process().children(recursive=True)) - before
+
+    def test_examples_and_reasoning_reach_the_workers(self, tmp_path):
+        stimuli, flags = (
+            write_set(tmp_path / "set"),
+            {"readout": "reasoned", "shots": 2, "system": "Look.", "orders": 1},
+        )
+        alone, shared = (vlmbias.measure(Talker(), stimuli, out=tmp_path / str(n), workers=n, **flags) for n in (1, 2))
+        pd.testing.assert_frame_equal(alone.trials, shared.trials)
 
     def test_a_killed_worker_loses_and_doubles_no_trial(self, tmp_path, capfd, caplog):
         stimuli, file, killed = write_set(tmp_path / "set"), tmp_path / "pid", []
@@ -198,10 +207,10 @@ def test_it_takes_the_interventions_that_the_single_observer_takes(monkeypatch):
 
 
 @pytest.mark.parametrize("takes", [False, True])
-def test_it_takes_earlier_turns_if_the_single_observer_does(takes):
+def test_it_takes_turns_if_the_single_observer_does(takes):
     single = PixelReader()
-    single.takes_earlier_turns = takes
-    assert open_observer(single, TWO).takes_earlier_turns == takes
+    single.takes_turns = takes
+    assert open_observer(single, TWO).takes_turns == takes
 
 
 def test_workers_get_the_drivers_revision_and_dtype(monkeypatch):

@@ -110,6 +110,10 @@ class EndpointClient:
             raise self._changed(self._first.model, reply.model)
         return reply
 
+    def takes(self, field: str) -> bool:
+        """Whether the server was seen to take this field of `for_vllm`."""
+        return field in (self._taken or {})
+
     @property
     def neutral_sampling(self) -> dict[str, Any]:
         """The neutral settings that the server was seen to take."""

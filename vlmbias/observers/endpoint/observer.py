@@ -1,11 +1,9 @@
 """`openai:NAME`: a model behind an OpenAI-compatible endpoint."""
 
-import base64
 import contextlib
-import io
 import json
-import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from string import ascii_uppercase
 from typing import Any, TypeVar
@@ -16,12 +14,13 @@ from PIL.Image import Image
 from pydantic import BaseModel
 
 from vlmbias.errors import InputError, VlmbiasError
-from vlmbias.observers.base import Observer, Question, Scores, Turn, generated
+from vlmbias.observers.base import Observer, Question, Scores, Turn, earlier_images, generated
 from vlmbias.observers.control_tokens import refuse_control_tokens
 from vlmbias.observers.endpoint.address import Address
 from vlmbias.observers.endpoint.client import EndpointClient
 from vlmbias.observers.endpoint.connection import RequestFailed, RequestRejected
 from vlmbias.observers.endpoint.letters import letters_at, read_letters
+from vlmbias.observers.endpoint.messages import CONTROL_TOKEN, Message, MessageWriter
 from vlmbias.observers.endpoint.replies import Reply
 from vlmbias.observers.engine_options import NEUTRAL_SAMPLING, parse_engine_options
 from vlmbias.options import ModelOptions
@@ -29,10 +28,10 @@ from vlmbias.records import ObserverRecord, ServedModel
 from vlmbias.storage.files import cache_dir, content_key, write_whole
 
 T = TypeVar("T")
-Message = dict[str, Any]
+Answering = Callable[[Image, list[Message], Question], T]
 
 _TOP_LOGPROBS = (20, 5)  # the caps of OpenAI and of Qwen
-_CONTROL_TOKEN = re.compile(r"<image>|<start_of_image>|<\|\w+\|>")
+_PROBE = "Reply with the letter A."
 _BLOCKED = "BLOCKED"
 _PROBE_TOKENS = (16, 4096)  # the second is for a model that must reason before it shows anything
 
@@ -67,7 +66,7 @@ class EndpointObserver(Observer):
     """It gets only the pixels and the question. A first request, with a blank image, shows what it offers."""
 
     takes_opening = False
-    takes_earlier_turns = True
+    takes_turns = True
     is_pinned = True  # hosted models answer a little differently each time, so `served_models` is checked instead
 
     def __init__(self, name: str, options: ModelOptions) -> None:
@@ -84,11 +83,12 @@ class EndpointObserver(Observer):
         caps = (cap,) if cap else _TOP_LOGPROBS
         self._caps = caps if wants_logprobs else ()
         self.name = f"openai:{name}"
-        no_thinking = {"chat_template_kwargs": {"enable_thinking": False}}
         self.client = EndpointClient(
-            name, options.base_url, concurrency=options.concurrency, fields=fields, for_vllm=no_thinking
+            name, options.base_url, concurrency=options.concurrency, fields=fields, for_vllm=_thinking(False)
         )
         self._unreachable: VlmbiasError | None = None
+        self._taken_orders: set[tuple[str, ...]] = set()
+        """The roles of the earlier turns that the server was seen to pass on."""
 
     @property
     def record(self) -> ObserverRecord:
@@ -118,8 +118,8 @@ class EndpointObserver(Observer):
             raise InputError(f"An endpoint's reply cannot be opened with {question.opening!r}. Drop the opening.")
         turns = question.conversation
         for turn in turns:
-            refuse_control_tokens(turn.text, _CONTROL_TOKEN.findall(turn.text))
-        return "\n".join(map(_shown, turns)) if question.earlier else question.text
+            refuse_control_tokens(turn.text, CONTROL_TOKEN.findall(turn.text))
+        return "\n".join(map(_shown, turns)) if len(turns) > 1 else question.text
 
     def load(self) -> None:
         if self._offer and self._unreachable:
@@ -138,35 +138,63 @@ class EndpointObserver(Observer):
         return 2 * self.client.concurrency
 
     def score_letters(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
-        def score(image: Image, messages: list[Message], question: Question) -> Scores:
-            reply = self._ask(messages, question, **self._offer.request_fields(question.choices))
-            return Scores(read_letters(reply, question.choices), _text(reply))
+        return self._crossed(self._letters, images, questions)
 
-        return self._each(score, images, questions)
+    def score_letters_in_pairs(self, images: Sequence[Image], questions: Sequence[Question]) -> list[Scores | None]:
+        return self._each(self._letters, list(zip(images, questions, strict=True)))
 
     def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
-        def generate(image: Image, messages: list[Message], question: Question) -> str:
-            seed = question.seed_for(image) if question.temperature else None
-            return _text(self._ask(messages, question, seed=seed))
+        return self._crossed(self._reply, images, questions)
 
-        return self._each(generate, images, questions)
+    def _letters(self, image: Image, messages: list[Message], question: Question) -> Scores:
+        reply = self._ask(messages, question, **self._offer.request_fields(question.choices))
+        return Scores(read_letters(reply, question.choices), _text(reply))
 
-    def _each(
-        self,
-        answer: Callable[[Image, list[Message], Question], T],
-        images: Sequence[Image],
-        questions: Sequence[Question],
+    def _reply(self, image: Image, messages: list[Message], question: Question) -> str:
+        fields = _thinking(True) if question.thinks and self.client.takes("chat_template_kwargs") else {}
+        reply = self._ask(messages, question, seed=question.seed_for(image) if question.temperature else None, **fields)
+        if question.thinks and reply.reasoning:
+            reply = reply.model_copy(update={"text": f"<think>{reply.reasoning}</think>{reply.text}"})
+        return _text(reply)
+
+    def _crossed(
+        self, answer: Answering[T], images: Sequence[Image], questions: Sequence[Question]
     ) -> list[list[T | None]]:
-        self.load()
-        urls = [_data_url(image) for image in images]
-        requests = []
         # Question by question: one image that always fails must not look like a row of failures from a dead server.
-        for question in questions:
-            earlier = [_earlier_message(turn) for turn in question.earlier]
-            for image, url in zip(images, urls, strict=True):
-                requests.append((image, [*earlier, _message("user", question.text, url)], question))
-        answers = self.client.map(lambda request: answer(*request), requests)
+        answers = self._each(answer, [(image, question) for question in questions for image in images])
         return [answers[index :: len(images)] for index in range(len(images))]
+
+    def _each(self, answer: Answering[T], pairs: Sequence[tuple[Image, Question]]) -> list[T | None]:
+        self.load()
+        for _, question in pairs:
+            self._check_earlier_turns(question.earlier)
+        writer = MessageWriter()
+        requests = [(image, writer.messages(question.conversation, image), question) for image, question in pairs]
+        return self.client.map(lambda request: answer(*request), requests)
+
+    def _check_earlier_turns(self, earlier: tuple[Turn, ...]) -> None:
+        """A server's chat template may drop a system prompt or an image in silence. Its count of tokens shows that."""
+        if not earlier or (order := tuple(turn.role for turn in earlier)) in self._taken_orders:
+            return
+
+        def tokens(*turns: Turn) -> int | None:
+            question = Question(_PROBE, max_tokens=_PROBE_TOKENS[0], earlier=turns)
+            return self._ask(MessageWriter().messages(question.conversation, _blank()), question).prompt_tokens
+
+        has_examples = bool(earlier_images(earlier))
+        try:
+            count = tokens(*earlier)
+        except RequestRejected as error:
+            given = "the worked examples of --shots" if has_examples else "a system prompt"
+            raise InputError(f"{self.name} does not take {given}. {error}") from error
+        first, *others = earlier
+        if count and first.role == "system" and count == tokens(replace(first, text=f"{first.text} {_PROBE}"), *others):
+            raise InputError(
+                f"The server of {self.name} leaves out a system prompt. Put that text at the start of --prompt instead."
+            )
+        if count and has_examples and count == tokens(*(replace(turn, image=None) for turn in earlier)):
+            raise InputError(f"The server of {self.name} takes one image, so it cannot be given --shots.")
+        self._taken_orders.add(order)
 
     def _ask(self, messages: list[Message], question: Question, **fields: Any) -> Reply:
         return self.client.ask(messages, max_tokens=question.max_tokens, temperature=question.temperature, **fields)
@@ -221,25 +249,22 @@ class EndpointObserver(Observer):
         return exact.model_copy(update={"letter_logp": tuple(logp.round(3).tolist())})
 
     def _probe(self, offer: Offer) -> Reply:
-        blank = _data_url(PIL.Image.new("RGB", (64, 64), "grey"))
         for limit in _PROBE_TOKENS:
-            question = Question("Reply with the letter A.", max_tokens=limit)
-            messages = [_message("user", question.text, blank)]
+            question = Question(_PROBE, max_tokens=limit)
+            messages = MessageWriter().messages(question.conversation, _blank())
             reply = self._ask(messages, question, **offer.request_fields(ascii_uppercase))
             if not (reply.cut_off and reply.is_error):
                 break
         return reply
 
 
-def _message(role: str, text: str, image_url: str) -> Message:
-    image = {"type": "image_url", "image_url": {"url": image_url}}
-    return {"role": role, "content": [image, {"type": "text", "text": text}]}
+def _blank() -> Image:
+    return PIL.Image.new("RGB", (64, 64), "grey")
 
 
-def _earlier_message(turn: Turn) -> Message:
-    if turn.image is None:
-        return {"role": turn.role, "content": turn.text}  # some servers take a system turn only as plain text
-    return _message(turn.role, turn.text, _data_url(turn.image))
+def _thinking(is_on: bool) -> dict[str, Any]:
+    """The field by which a vLLM server switches a model's thinking."""
+    return {"chat_template_kwargs": {"enable_thinking": is_on}}
 
 
 def _shown(turn: Turn) -> str:
@@ -250,10 +275,3 @@ def _shown(turn: Turn) -> str:
 def _text(reply: Reply) -> str:
     # A refusal's own words may name a label, which would be taken for an answer.
     return _BLOCKED if reply.refused else generated(reply.text, cut_off=reply.cut_off)
-
-
-def _data_url(image: Image) -> str:
-    """Lossless, since compression artefacts are a texture."""
-    file = io.BytesIO()
-    image.save(file, "PNG")
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

@@ -8,6 +8,7 @@ from vlmbias.observers.endpoint.connection import OUT_OF_TOKENS, Connection, Req
 
 # The protocol's finish reason, Mistral's, and those of Gemini and Anthropic that a gateway may pass on.
 _CUT_OFF = {"length", "model_length", "max_tokens", "model_context_window_exceeded"}
+_REASONING = ("reasoning", "reasoning_content")
 
 
 class Token(BaseModel):
@@ -18,6 +19,9 @@ class Token(BaseModel):
 
 class Reply(BaseModel):
     text: str = ""
+    reasoning: str = ""
+    """What a server that sets the model's thinking apart from its text shows of that."""
+    prompt_tokens: int | None = None
     tokens: list[Token] | None = None
     """The generated tokens, if the endpoint gave log-probabilities."""
     refused: bool = False
@@ -40,12 +44,17 @@ def read_reply(answer: Any, connection: Connection) -> Reply:
         text = message.get("content") or message.get("refusal") or ""
         if isinstance(text, list):
             text = "".join(part["text"] for part in text if part["type"] == "text")
+        reasoning = next((each for name in _REASONING if isinstance(each := message.get(name), str)), "")
         refused = bool(message.get("refusal")) or finish.startswith("content_filter")
         cut_off = finish in _CUT_OFF
         # An empty reply is the model's own only if the server says that the model had finished.
         if finish not in ("error", "abort") and (text or refused or cut_off or finish == "stop"):
             return Reply(
                 text=connection.redact(text).encode(errors="replace").decode(),
+                reasoning=connection.redact(reasoning).encode(errors="replace").decode(),
+                prompt_tokens=counted
+                if isinstance(counted := (answer.get("usage") or {}).get("prompt_tokens"), int)
+                else None,
                 tokens=(choice.get("logprobs") or {}).get("content") or None,
                 refused=refused,
                 cut_off=cut_off,

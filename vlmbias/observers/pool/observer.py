@@ -12,14 +12,14 @@ from vlmbias.interventions import Intervention
 from vlmbias.observers.base import ABILITIES, Observer
 from vlmbias.observers.opening import open_observer, split_prefix
 from vlmbias.observers.pool.workers import Workers
-from vlmbias.observers.view import RUNS_THE_MODEL, View
+from vlmbias.observers.view import IN_PAIRS, RUNS_THE_MODEL, View
 from vlmbias.observers.vllm.gpu_sharing import SharesGpus
 from vlmbias.options import Dtype, ModelOptions
 from vlmbias.records import is_commit
 
 # The label readout keys its trials by `chat`, a VLM's chat format, and must do so alike with workers.
 _OF_THE_SINGLE = {
-    *("name", "record", "abilities", "takes_opening", "takes_earlier_turns", "is_pinned", "head_labels"),
+    *("name", "record", "abilities", "takes_opening", "takes_turns", "is_pinned", "head_labels"),
     *("chat", "render", "fetch"),
 }
 
@@ -72,13 +72,14 @@ class PooledObserver(SharesGpus):
         if name == "selftest" and not hasattr(self._single, name):
             raise InputError(f"{self.record.model} is run in one way only, so there is nothing to compare.")
         self.load()
-        if name not in ABILITIES:
+        if name not in (*ABILITIES, IN_PAIRS):
             return self._workers.run([(intervention, name, *arguments)])[0]
         images, *rest = arguments
         count = max(1, min(self._options.workers, len(images)))
         edges = [len(images) * index // count for index in range(count + 1)]
         shards = [list(images[start:end]) for start, end in pairwise(edges)]
-        parts = self._workers.run([(intervention, name, shard, *rest) for shard in shards])
+        rests = [[rest[0][start:end]] if name == IN_PAIRS else rest for start, end in pairwise(edges)]
+        parts = self._workers.run([(intervention, name, shard, *own) for shard, own in zip(shards, rests, strict=True)])
         # One row too few here and one too many there would pair images with others' answers.
         if list(map(len, parts)) != list(map(len, shards)):
             raise VlmbiasError(f"The observer's {name} must give one row for each image.")

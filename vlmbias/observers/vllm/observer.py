@@ -4,13 +4,14 @@ import logging
 import math
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from PIL.Image import Image
 
 from vlmbias.errors import InputError
@@ -25,7 +26,7 @@ from vlmbias.observers.base import (
     generated,
     pixel_digest,
 )
-from vlmbias.observers.chat_format import ChatFormat
+from vlmbias.observers.chat_format import KEPT_CONVERSATIONS, ChatFormat
 from vlmbias.observers.checkpoints.adapters import MERGE, find_model
 from vlmbias.observers.checkpoints.processors import load_processor
 from vlmbias.observers.compute.devices import choose_dtype
@@ -45,6 +46,7 @@ from vlmbias.observers.vllm.precision import head_precision, vision_precision
 from vlmbias.observers.vllm.vectors import add_vectors, refuse_unless_applicable, remove_vectors
 from vlmbias.options import ModelOptions
 from vlmbias.records import ObserverRecord
+from vlmbias.storage.files import content_key
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +67,7 @@ class VllmObserver(SharesGpus):
     """Requests go image by image, so all but an image's first hit the engine's encoder and prefix caches."""
 
     is_pinned = True
-    takes_earlier_turns = True
+    takes_turns = True
 
     def __init__(self, name: str, options: ModelOptions) -> None:
         if find_spec("vllm") is None:
@@ -92,8 +94,10 @@ class VllmObserver(SharesGpus):
         self.llm: Any = None
         """The `vllm.LLM`, once loaded."""
         self._reuses = not options.plain
-        self._has_compared = False
-        self._prompts: dict[Conversation, Tokens] = {}
+        self._compared: set[int] = set()
+        """The numbers of earlier images with which the engine's tokens have been checked."""
+        self._prompts = LRUCache[Conversation, tuple[Tokens, list[str]]](KEPT_CONVERSATIONS)
+        """Each one's tokens, and the digests of its earlier images."""
         self._intervention: Intervention | None = None
         """That of the call in progress."""
 
@@ -116,9 +120,17 @@ class VllmObserver(SharesGpus):
         return self.llm is not None and torch.cuda.is_available()
 
     def render(self, question: Question) -> str:
-        if earlier_images(question.conversation):
-            raise InputError(f"vllm: shows a model one image at a time. Use {self.checkpoint.name} without vllm:.")
-        return self.chat.render(question)
+        text = self.chat.render(question)
+        self._allow_images_of([question.conversation])
+        return text
+
+    def _allow_images_of(self, conversations: Iterable[Conversation]) -> None:
+        """An engine is told at its start how many images a request may have. Questions are rendered before that."""
+        count = 1 + max((len(earlier_images(each)) for each in conversations), default=0)
+        limits = self.settings["limit_mm_per_prompt"]
+        if isinstance(allowed := limits.get("image"), int) and count > allowed:
+            self.close()
+            self.settings["limit_mm_per_prompt"] = limits | {"image": count}
 
     def load(self) -> None:
         if self.llm is None:
@@ -140,10 +152,14 @@ class VllmObserver(SharesGpus):
         return 32 if self.llm.llm_engine.vllm_config.device_config.device_type == "cpu" else 256
 
     def score_letters(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
-        return self._score(images, Spellings(self.chat, questions, letters=True))
+        return self._score(images, [(range(len(images)), Spellings(self.chat, questions, letters=True))])
+
+    def score_letters_in_pairs(self, images: Sequence[Image], questions: Sequence[Question]) -> list[Scores | None]:
+        asked = [([row], Spellings(self.chat, [question], letters=True)) for row, question in enumerate(questions)]
+        return [scores for (scores,) in self._score(images, asked)]
 
     def score_labels(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
-        return self._score(images, Spellings(self.chat, questions, letters=False))
+        return self._score(images, [(range(len(images)), Spellings(self.chat, questions, letters=False))])
 
     def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
         def sampling(question: Question, image: Image) -> dict[str, Any]:
@@ -200,30 +216,36 @@ class VllmObserver(SharesGpus):
         finally:
             self._intervention = None
 
-    def _score(self, images: Sequence[Image], spellings: Spellings) -> list[list[Scores | None]]:
-        """There is one request for each distinct start of a reply, which reads all the tokens that may follow it.
+    def _score(
+        self, images: Sequence[Image], asked: Sequence[tuple[Sequence[int], Spellings]]
+    ) -> list[list[Scores | None]]:
+        """The rows of scores for each group of images and its questions, one group after another.
 
-        Prompt log-probabilities would take one for each label, and they bypass the prefix cache.
+        There is one request for each distinct start of a reply, which reads all the tokens that may follow it. Prompt
+        log-probabilities would take one for each label, and they bypass the prefix cache.
         """
-        reads = [
-            (conversation, reply, list(tokens[start : start + _MOST_TOKEN_IDS]))
-            for conversation, replies in spellings.reads.items()
-            for reply, tokens in replies.items()
-            for start in range(0, len(tokens), _MOST_TOKEN_IDS)
+        groups = [
+            [
+                _Request(row, conversation, reply, {"max_tokens": 1, "temperature": 0, "logprob_token_ids": list(some)})
+                for row in rows
+                for conversation, replies in spellings.reads.items()
+                for reply, tokens in replies.items()
+                for some in (tokens[at : at + _MOST_TOKEN_IDS] for at in range(0, len(tokens), _MOST_TOKEN_IDS))
+            ]
+            for rows, spellings in asked
         ]
-        requests = [
-            _Request(index, conversation, reply, {"max_tokens": 1, "temperature": 0, "logprob_token_ids": tokens})
-            for index in range(len(images))
-            for conversation, reply, tokens in reads
-        ]
-        values: dict[tuple[Conversation, Tokens], list[float]] = defaultdict(list)
-        for request, output in zip(requests, self._run(images, requests), strict=True):
-            tokens = request.sampling["logprob_token_ids"]
-            values[request.conversation, request.reply] += [output.logprobs[0][token].logprob for token in tokens]
-        return spellings.add_up({key: np.reshape(logp, (len(images), -1)) for key, logp in values.items()})
+        outputs, scores = iter(self._run(images, [request for group in groups for request in group])), []
+        for (rows, spellings), requests in zip(asked, groups, strict=True):
+            values: dict[tuple[Conversation, Tokens], list[float]] = defaultdict(list)
+            for request, output in zip(requests, outputs, strict=False):
+                tokens = request.sampling["logprob_token_ids"]
+                values[request.conversation, request.reply] += [output.logprobs[0][token].logprob for token in tokens]
+            scores += spellings.add_up({key: np.reshape(logp, (len(rows), -1)) for key, logp in values.items()})
+        return scores
 
     def _run(self, images: Sequence[Image], requests: Sequence[_Request]) -> list[Any]:
         """The completion of each request. The engine holds an intervention's vectors only for this long."""
+        self._allow_images_of({request.conversation for request in requests})
         self.load()
         fault = None
         try:
@@ -245,18 +267,20 @@ class VllmObserver(SharesGpus):
         # Naming an image saves the engine from hashing its pixels again for each request. Its caches go by that name,
         # so with a new one nothing is shared with another strength, and the tower must run, which can be checked.
         is_shared = self._reuses and not self._intervention
-        names = [pixel_digest(image) if is_shared else uuid.uuid4().hex for image in images]
+        salt = "" if is_shared else uuid.uuid4().hex
+        names = [pixel_digest(image) for image in images]
         completions = []
         for start in range(0, len(requests), _MOST_REQUESTS):
             batch = requests[start : start + _MOST_REQUESTS]
-            prompts = [self._engine_prompt(r, images[r.image], names[r.image]) for r in batch]
+            prompts = [self._engine_prompt(r, images[r.image], names[r.image], salt) for r in batch]
             try:
                 outputs = self.llm.generate(
                     prompts, [params(detokenize=False, **r.sampling) for r in batch], use_tqdm=False
                 )
             except Exception as error:
                 raise explain(error, "vLLM failed", self.settings) from error
-            if not self._has_compared:
+            if (count := len(earlier_images(batch[0].conversation))) not in self._compared:
+                self._compared.add(count)
                 self._compare_tokens(batch[0], images[batch[0].image], outputs[0].prompt_token_ids)
             completions += [self._checked(output.outputs[0]) for output in outputs]
         return completions
@@ -267,18 +291,24 @@ class VllmObserver(SharesGpus):
             raise Overflow(self.dtype)
         return completion
 
-    def _engine_prompt(self, request: _Request, image: Image, name: str) -> dict[str, Any]:
+    def _engine_prompt(self, request: _Request, image: Image, name: str, salt: str) -> dict[str, Any]:
         if request.conversation not in self._prompts:
             prompt = self.chat.prompt(request.conversation)
             tokens = self.chat.tokenizer.encode(prompt, add_special_tokens=self.chat.adds_special_tokens(prompt))
-            self._prompts[request.conversation] = tuple(tokens)
-        salt = {} if self._reuses else {"cache_salt": uuid.uuid4().hex}
+            self._prompts[request.conversation] = (
+                tuple(tokens),
+                [t.image_digest for t in request.conversation if t.image_digest],
+            )
+        start, earlier = self._prompts[request.conversation]
+        options = self._image_options(image)
+        # An example is processed with the stimulus's options, so they are part of its name.
+        names = [*(content_key(digest, options) for digest in earlier), name]
         return {
-            "prompt_token_ids": [*self._prompts[request.conversation], *request.reply],
-            "multi_modal_data": {"image": image},
-            "multi_modal_uuids": {"image": [name]},
-            "mm_processor_kwargs": self._image_options(image),
-            **salt,
+            "prompt_token_ids": [*start, *request.reply],
+            "multi_modal_data": {"image": [*earlier_images(request.conversation), image]},
+            "multi_modal_uuids": {"image": [each + salt for each in names]},
+            "mm_processor_kwargs": options,
+            **({} if self._reuses else {"cache_salt": uuid.uuid4().hex}),
         }
 
     def _image_options(self, image: Image) -> dict[str, Any]:
@@ -289,7 +319,7 @@ class VllmObserver(SharesGpus):
         prompt = self.chat.prompt(request.conversation)
         inputs = self.chat.processor(
             text=[prompt],
-            images=[[image]],
+            images=[[*earlier_images(request.conversation), image]],
             add_special_tokens=self.chat.adds_special_tokens(prompt),
             **self._image_options(image),
         )
@@ -303,4 +333,3 @@ class VllmObserver(SharesGpus):
                 len(got),
                 len(expected),
             )
-        self._has_compared = True

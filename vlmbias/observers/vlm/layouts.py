@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
+from cachetools import LRUCache
 from PIL.Image import Image
 
-from vlmbias.observers.base import Conversation, Turn
+from vlmbias.observers.base import Conversation, Turn, earlier_images
+from vlmbias.observers.chat_format import KEPT_CONVERSATIONS
 from vlmbias.observers.vlm.network import PER_TOKEN, Inputs, Network
 from vlmbias.storage.files import content_key
 
-ANY_CONVERSATION = (Turn("user", "What is this?"),)
+ANY_CONVERSATION = (Turn("user", "What is this?", shows_stimulus=True),)
 _SMALL = 16  # elements: enough for an image's size or grid, and too few for its pixels
 
 
@@ -18,7 +20,7 @@ class Layouts:
     def __init__(self, network: Network) -> None:
         self.network = network
         self._layouts: dict[tuple[int, int], str] = {}
-        self._inputs: dict[tuple[str, Conversation], Inputs] = {}
+        self._inputs = LRUCache[tuple[str, Conversation], Inputs](KEPT_CONVERSATIONS)
 
     def groups(self, images: Sequence[Image]) -> list[list[int]]:
         """The indices of images that the processor writes as the same tokens, and that can share a batch unpadded."""
@@ -46,9 +48,10 @@ class Layouts:
 
     def _blanked(self, image: Image, conversation: Conversation) -> Inputs:
         inputs = self.network.process([image], conversation)
-        return {name: t.new_zeros(()).expand(t.shape) if _is_pixels(name, t) else t for name, t in inputs.items()}
+        count = 1 + len(earlier_images(conversation))
+        return {n: t.new_zeros(()).expand(t.shape) if _is_pixels(n, t, count) else t for n, t in inputs.items()}
 
 
-def _is_pixels(name: str, tensor: torch.Tensor) -> bool:
+def _is_pixels(name: str, tensor: torch.Tensor, images: int = 1) -> bool:
     """Whether only the vision tower reads this input."""
-    return name not in PER_TOKEN and not name.startswith("qformer") and tensor.numel() > _SMALL
+    return name not in PER_TOKEN and not name.startswith("qformer") and tensor.numel() > _SMALL * images

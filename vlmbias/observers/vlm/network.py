@@ -55,17 +55,18 @@ class Network:
             **self.chat.image_options(images[0]),
             **options,
         )
-        self._check_length(inputs["input_ids"].shape[1])
+        self._check_length(inputs["input_ids"].shape[1], has_examples=bool(earlier))
         image_token = getattr(self.model.config, "image_token_id", -1)  # a model with code of its own may name none
         inputs[ROLES] = torch.where(inputs["input_ids"] == image_token, ROLE_CODES["image"], ROLE_CODES["prompt"])
         return {name: value for name, value in inputs.items() if name != "labels" and torch.is_tensor(value)}
 
-    def _check_length(self, count: int) -> None:
+    def _check_length(self, count: int, *, has_examples: bool) -> None:
         """Past its context a model still answers, but not to the question."""
         room = getattr(self.text_config, "max_position_embeddings", None)
         is_stretched = (getattr(self.text_config, "rope_parameters", None) or {}).get("rope_type") == "dynamic"
         if room and count > room and not is_stretched:
-            raise InputError(f"An image and the prompt take {count:,} tokens, and the model reads {room:,}.")
+            given = "The worked examples, the image" if has_examples else "An image"
+            raise InputError(f"{given} and the prompt take {count:,} tokens, and the model reads {room:,}.")
 
     def begin_pass(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The model's arguments, on its device. The tokens' roles go to the hooks."""

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -52,6 +52,7 @@ class _Kind:
     """1, or 2 for several."""
     change: Hashable = None
     """Stands for the intervention, if there is one."""
+    has_examples: bool = False
 
     @property
     def covered(self) -> set["_Kind"]:
@@ -71,8 +72,19 @@ def _likeness(intervention: Intervention) -> Hashable:
     return intervention.sites, math.floor(math.log10(largest)) if largest else None
 
 
+def _by_examples(questions: Sequence[Question], answer: Callable[[list[Question]], list[list[T]]]) -> list[list[T]]:
+    """`result[image][question]`, from one call for each list of images that questions show before the stimulus."""
+    groups, columns = defaultdict(list), dict[int, tuple[T, ...]]()
+    for place, question in enumerate(questions):
+        groups[tuple(turn.image_digest for turn in question.earlier if turn.image)].append(place)
+    for places in groups.values():
+        rows = answer([questions[place] for place in places])
+        columns.update(zip(places, zip(*rows, strict=True), strict=True))
+    return [list(row) for row in zip(*(columns[place] for place in range(len(questions))), strict=True)]
+
+
 class VlmObserver(TorchObserver):
-    takes_earlier_turns = True
+    takes_turns = True
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, loaded: tuple[Any, Any] | None = None) -> None:
         self.checkpoint = checkpoint
@@ -104,6 +116,7 @@ class VlmObserver(TorchObserver):
         self._checker: Checker | None = None
         """It holds the fast path, and is dropped with it."""
         self._checked: set[_Kind] = set()
+        self._is_fast_with_examples = True
 
     @classmethod
     def from_loaded(cls, checkpoint: Checkpoint, model: Any, processor: Any, options: ModelOptions) -> Self:
@@ -157,12 +170,15 @@ class VlmObserver(TorchObserver):
         self.checkpoint.fetch()
 
     def score_letters(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
-        return self._score(images, Spellings(self.chat, questions, letters=True))
+        return _by_examples(questions, lambda own: self._score(images, Spellings(self.chat, own, letters=True)))
 
     def score_labels(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[Scores | None]]:
-        return self._score(images, Spellings(self.chat, questions, letters=False))
+        return _by_examples(questions, lambda own: self._score(images, Spellings(self.chat, own, letters=False)))
 
     def generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
+        return _by_examples(questions, partial(self._generate, images))
+
+    def _generate(self, images: Sequence[Image], questions: Sequence[Question]) -> list[list[str | None]]:
         def text(question: Question, tokens: Tokens) -> str:
             # The end token is not among them, so a reply that has ended is shorter than the limit.
             return generated(self.chat.reply_text(question, tokens), cut_off=len(tokens) >= question.max_tokens)
@@ -238,8 +254,8 @@ class VlmObserver(TorchObserver):
         plain = self._plain_path
         if change := self._hooks.intervention:
             kind = replace(kind, change=_likeness(change))
-        # The fast path keeps the features of one image for each row.
-        if self._checker is not None and not any(map(earlier_images, conversations)):
+        kind = replace(kind, has_examples=any(map(earlier_images, conversations)))
+        if self._checker is not None and (self._is_fast_with_examples or not kind.has_examples):
             try:
                 result = work(self._checker.fast)
                 with torch.no_grad():
@@ -253,8 +269,12 @@ class VlmObserver(TorchObserver):
                     raise
                 cause = first_line(error)
             result = self._run_plain(work, plain)  # if this fails too, the fault is not the fast path's
-            log.warning("The fast path is off for this model (%s). The plain path takes over, more slowly.", cause)
-            self._checker = None
+            what = "worked examples" if kind.has_examples else "this model"
+            log.warning("The fast path is off for %s (%s). The plain path takes over, more slowly.", what, cause)
+            if kind.has_examples:
+                self._is_fast_with_examples = False
+            else:
+                self._checker = None
             return result
         return self._run_plain(work, plain)
 

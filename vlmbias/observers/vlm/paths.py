@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,9 +18,10 @@ from vlmbias.observers.compute.precision import full_float32
 from vlmbias.observers.spellings import Found, Reads
 from vlmbias.observers.vlm import plain
 from vlmbias.observers.vlm.batching import Batching
+from vlmbias.observers.vlm.example_start import ExampleStart
 from vlmbias.observers.vlm.features import Encoder
 from vlmbias.observers.vlm.image_start import ImageStart
-from vlmbias.observers.vlm.layouts import Layouts
+from vlmbias.observers.vlm.layouts import ANY_CONVERSATION, Layouts
 from vlmbias.observers.vlm.memory import Memory, Work
 from vlmbias.observers.vlm.network import Inputs, Network
 from vlmbias.observers.vlm.prefix import Reply, SharedPrefix, tree_tokens
@@ -108,13 +110,17 @@ class PlainPath:
 
 
 class FastPath(PlainPath):
-    """Each image is encoded once, and what its questions share is read once."""
+    """Each image is encoded once, and what its questions share is read once.
+
+    The questions of one call must have the same worked examples, or none.
+    """
 
     def __init__(self, network: Network, batching: Batching, identity: str, store: FeatureStore) -> None:
         super().__init__(network, batching)
         self.encoder = Encoder(self.layouts, self.memory, identity, store)
         self.shares_prefix = not (network.has_qformer or network.is_encoder_decoder)
         self._image_start = ImageStart(network)
+        self._example_start = ExampleStart(network)
         self._kernels = tuned_kernels(network.model, fuses=batching is not Batching.FIRST_RELEASE)
 
     def _map(
@@ -124,14 +130,24 @@ class FastPath(PlainPath):
         conversations: Iterable[Conversation],
         work: Work,
     ) -> list[tuple[list[int], T]]:
-        results = []
-        with self._kernels, self.encoder.features(images) as features:
+        results, longest = [], _longest(conversations)
+        if examples := earlier_images(longest):
+            work = replace(work, keeps_cache=True)
+        with self._kernels, self.encoder.features(examples) as before, self.encoder.features(images) as features:
             for group in self.layouts.groups(images):
-                one = self.layouts.inputs([images[group[0]]], _longest(conversations))
+                one = self.layouts.inputs([images[group[0]]], longest)
+                if examples and self._image_tokens(one) != sum(map(self._tokens_alone, (*examples, images[group[0]]))):
+                    raise NotImplementedError("its processor cuts an image up differently when there are several")
                 for rows in self.memory.batches(group, [self.memory.for_language_model(one, work)] * len(group)):
-                    with self.encoder.tower.playing([features[row] for row in rows]):
+                    with self.encoder.tower.playing([each for row in rows for each in (*before, features[row])]):
                         results.append((rows, answer(rows, partial(self.layouts.inputs, [images[r] for r in rows]))))
         return results
+
+    def _tokens_alone(self, image: Image) -> int:
+        return self._image_tokens(self.layouts.inputs([image], ANY_CONVERSATION))
+
+    def _image_tokens(self, inputs: Inputs) -> int:
+        return int((inputs["input_ids"] == self.network.model.config.image_token_id).sum())
 
     def _work(self, reads: Reads) -> Work:
         positions = sum(map(len, reads.values()))
@@ -142,14 +158,15 @@ class FastPath(PlainPath):
     def _score(self, images: Sequence[Image], inputs_for: InputsFor, reads: Reads) -> Found:
         if not self.shares_prefix:
             return super()._score(images, inputs_for, reads)
-        return SharedPrefix(self.network, inputs_for).score(reads, partial(self._image_start.read, images))
+        shared = SharedPrefix(self.network, inputs_for, self._example_start)
+        return shared.score(reads, partial(self._image_start.read, images))
 
     def _generate(
         self, inputs_for: InputsFor, questions: Sequence[Question], seeds: Sequence[Sequence[int]]
     ) -> list[list[Reply]]:
         if not self.shares_prefix:
             return super()._generate(inputs_for, questions, seeds)
-        return SharedPrefix(self.network, inputs_for).generate(questions, seeds)
+        return SharedPrefix(self.network, inputs_for, self._example_start).generate(questions, seeds)
 
 
 def _longest(conversations: Iterable[Conversation]) -> Conversation:

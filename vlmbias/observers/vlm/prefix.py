@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,11 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from vlmbias.observers.base import Conversation, Question
+from vlmbias.observers.base import Conversation, Question, earlier_images
 from vlmbias.observers.compute.hooks import ROLE_CODES
 from vlmbias.observers.compute.precision import Overflow
 from vlmbias.observers.spellings import Found, Reads, Tokens
+from vlmbias.observers.vlm.example_start import ExampleStart
 from vlmbias.observers.vlm.forking import fork
+from vlmbias.observers.vlm.layouts import ANY_CONVERSATION
 from vlmbias.observers.vlm.network import PER_TOKEN, ROLES, Inputs, Network
 from vlmbias.observers.vlm.sampling import Sampler
 
@@ -59,9 +62,10 @@ class Reply:
 class SharedPrefix:
     """Answers questions about one batch of images. `inputs_for` gives the model's inputs for a conversation."""
 
-    def __init__(self, network: Network, inputs_for: Callable[[Conversation], Inputs]) -> None:
+    def __init__(self, network: Network, inputs_for: Callable[[Conversation], Inputs], examples: ExampleStart) -> None:
         self.network = network
         self.inputs_for = inputs_for
+        self.examples = examples
         self._reply_starts: dict[Tokens, int] = {}
         """For each whole sequence that is scored, the length of its prompt."""
 
@@ -103,10 +107,14 @@ class SharedPrefix:
         return [replies[index] for index in range(len(questions))]
 
     def _sharing(self, conversations: Iterable[Conversation]) -> list[dict[Conversation, Tokens]]:
-        """The conversations with their prompts' tokens, in groups whose shared start holds the whole image.
+        """The conversations with their prompts' tokens, in groups whose shared start holds the whole image."""
+        by_start = defaultdict(list)
+        for each in conversations:
+            by_start[tuple(itertools.takewhile(lambda turn: not turn.shows_stimulus, each))].append(each)
+        return [group for own in by_start.values() for group in self._together_or_apart(own)]
 
-        A prompt that is the start of another shares nothing, since its reply might be the rest of the other's prompt.
-        """
+    def _together_or_apart(self, conversations: Iterable[Conversation]) -> list[dict[Conversation, Tokens]]:
+        """A prompt that is the start of another shares nothing, since its reply might be the rest of that prompt."""
         prompts = {each: tuple(self.inputs_for(each)["input_ids"][0].tolist()) for each in conversations}
         shared = len(_common_start(prompts.values()))
         image_token = self.network.model.config.image_token_id
@@ -132,7 +140,12 @@ class SharedPrefix:
         inputs = {name: t[:, : len(stem)] if name in PER_TOKEN else t for name, t in inputs.items()}
         seen: dict[str, Any] = {}
         decoder = self.network.model.get_decoder()
-        with decoder.register_forward_pre_hook(lambda _, __, keywords: seen.update(keywords), with_kwargs=True):
+        with ExitStack() as hooks:
+            note = decoder.register_forward_pre_hook(lambda _, __, keywords: seen.update(keywords), with_kwargs=True)
+            hooks.enter_context(note)
+            if earlier_images(conversation):
+                own = self.inputs_for(ANY_CONVERSATION)[ROLES][0] == ROLE_CODES["image"]
+                hooks.enter_context(self.examples.skipping(conversation, inputs, int(own.sum())))
             result, cache = run(inputs | {"use_cache": True})
         positions = seen.get("position_ids")
         if positions is not None and positions.ndim == 3:

@@ -38,8 +38,9 @@ class PrunedNetwork(Network):
         find = getattr(self.model.base_model, "get_rope_index", None)
         if find is None or "image_grid_thw" not in inputs:
             return {}
-        positions, _ = find(**{name: inputs[name][:1] for name in inspect.signature(find).parameters if name in inputs})
-        return {"position_ids": positions.repeat(1, len(inputs["input_ids"]), 1)}
+        rows, names = len(inputs["input_ids"]), inputs.keys() & inspect.signature(find).parameters
+        positions, _ = find(**{name: inputs[name][: len(inputs[name]) // rows] for name in names})
+        return {"position_ids": positions.repeat(1, rows, 1)}
 
 
 @contextmanager

@@ -99,6 +99,8 @@ def steer_by_border(
 def _steer(session: Session, kind: Kind, target: float | None, side_effects: SetSpec, protect: SetSpec) -> Steering:
     local_observer(session.experiment)
     session.experiment.readout.kind.require_scores(f"--method {session.settings.method}")
+    if session.experiment.readout.kind.reasons:
+        raise InputError("No gradient passes through a model's reasoning. Learn under --readout letter or label.")
     return steer_by_learning(session, partial(_learn, kind), target, side_effects, protect)
 
 

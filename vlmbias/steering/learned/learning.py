@@ -121,7 +121,7 @@ def _other_sets(
     experiment, made = session.experiment, provenance(session)
     protected, chosen_on = None, "the search half"
     if protect:
-        held_out = made.model_copy(update=stimuli_used(experiment.stimuli, session.split.held_out))
+        held_out = stimuli_used(experiment.stimuli, session.split.held_out)
         protected = OtherSet.on("protect", protect, experiment, held_out, "the held-out half")
         made = made.model_copy(update={"images": tuple(sorted({*made.images, *image_digests(protected.stimuli)}))})
         chosen_on += " or the set of --protect"

@@ -11,7 +11,7 @@ from vlmbias.experiment import Experiment
 from vlmbias.experiment.learned_stimuli import met_before
 from vlmbias.formats import counted
 from vlmbias.interventions import Intervention
-from vlmbias.provenance import Provenance
+from vlmbias.provenance import StimuliUsed
 from vlmbias.steering.halves import Half
 from vlmbias.steering.record import Pair
 from vlmbias.steering.session import Session
@@ -29,7 +29,9 @@ class OtherSet:
     stimuli: tuple[Stimulus, ...]
 
     @classmethod
-    def on(cls, flag: str, spec: str | Path | StimulusSet, searched: Experiment, apart: Provenance, whose: str) -> Self:
+    def on(
+        cls, flag: str, spec: str | Path | StimulusSet, searched: Experiment, apart: StimuliUsed, whose: str
+    ) -> Self:
         """The set that `flag` names, without the images and sources in `apart`, which are those of `whose`.
 
         It checks the set, so that a fault shows before the training and not after.

@@ -29,7 +29,7 @@ def provenance(session: Session) -> Provenance:
         flags=flags_of(session.experiment.readout, session.search_half.orders, calibrate=settings.calibrated),
         toward=settings.toward,
         method=settings.method,
-        **stimuli_used(session.experiment.stimuli, session.split.search),
+        **vars(stimuli_used(session.experiment.stimuli, session.split.search)),
     )
 
 

@@ -12,6 +12,7 @@ from vlmbias.parsing.letters import UNSPACED
 from vlmbias.prompts import NEUTRAL, OPENING_MARK, Prompt, Wording, named_prompts
 from vlmbias.readout_kinds import READOUTS
 from vlmbias.readouts import Ask
+from vlmbias.steering.record import SearchedTurn
 from vlmbias.stimuli import StimulusSet
 
 LONGEST = 240  # characters
@@ -21,10 +22,17 @@ _UNSPACED = re.compile(f"[{UNSPACED}]")
 
 
 def candidate_text(wording: Wording) -> str:
-    """The candidate as `--prompt` takes it."""
+    """The candidate as `--prompt` or `--system` takes it."""
+    if wording.system:
+        return wording.system
     if wording.templates:
         return wording.templates[0]
     return f"{wording.instruction} {OPENING_MARK} {wording.opening}" if wording.opening else wording.instruction
+
+
+def candidate_name(wording: Wording) -> str:
+    """The same words in another turn are another candidate."""
+    return f"system: {wording.system}" if wording.system else candidate_text(wording)
 
 
 @dataclass(frozen=True)
@@ -37,15 +45,26 @@ class Form:
     """Whether the observer lets its reply be opened."""
     check: Callable[[Wording], object] = lambda wording: None
     """Raises InputError for text that the observer would not take as text."""
+    is_system: bool = False
+    """Whether a candidate is a system prompt, which is followed by the neutral question."""
 
     @classmethod
-    def of(cls, experiment: Experiment) -> "Form":
+    def of(cls, experiment: Experiment, turn: SearchedTurn = "user") -> "Form":
         readout, observer = experiment.readout, experiment.observer
         if not readout.kind.takes_prompt:
             raise InputError(
                 f"{observer.record.model} takes no prompt, so it cannot be steered with one. Try --method vector."
             )
-        return cls(experiment.stimuli, readout.kind.name, observer.takes_opening, lambda w: readout.render(Ask(w)))
+        if turn == "system" and not readout.kind.takes_turns:
+            raise InputError(f"--turn system is for a chat model, and {observer.record.model} is none.")
+
+        def check(wording: Wording) -> str:
+            return readout.render(Ask(wording))
+
+        form = cls(experiment.stimuli, readout.kind.name, observer.takes_opening, check, is_system=turn == "system")
+        if form.is_system:  # or a model that takes none would seem to refuse every candidate for its words
+            check(form.wording("Look closely."))
+        return form
 
     @cached_property
     def neutral(self) -> Wording:
@@ -57,7 +76,7 @@ class Form:
 
     @property
     def has_opening(self) -> bool:
-        return self.takes_opening and "opening" in READOUTS[self.readout].wording_parts
+        return self.takes_opening and not self.is_system and "opening" in READOUTS[self.readout].wording_parts
 
     def wording(self, text: str) -> Wording:
         """A template, or `instruction => opening` less what the readout has no use for."""
@@ -65,11 +84,14 @@ class Form:
         if self.is_template:
             return Wording(templates=(text,))
         instruction, _, opening = (part.strip() for part in text.partition(OPENING_MARK))
-        return Wording(instruction=instruction, opening=(opening or self.neutral.opening) if self.has_opening else "")
+        if self.is_system:
+            return self.neutral.model_copy(update={"system": instruction})
+        opening = (opening or self.neutral.opening) if self.has_opening else ""
+        return Wording(instruction=instruction, opening=opening, reasoning=self.neutral.reasoning)
 
     def conditions(self, wordings: Iterable[Wording]) -> dict[str, Condition]:
         """The wordings as a race takes them, each named by its text."""
-        prompts = (Prompt(candidate_text(wording), {self.readout: wording}) for wording in wordings)
+        prompts = (Prompt(candidate_name(wording), {self.readout: wording}) for wording in wordings)
         return {prompt.name: Condition(prompt) for prompt in prompts}
 
     def fault(self, wording: Wording) -> str | None:
@@ -79,7 +101,7 @@ class Form:
             return f"is longer than {LONGEST} characters"
         if self.is_template != (PLACEHOLDER in text):
             return f"{'lacks' if self.is_template else 'holds'} {PLACEHOLDER}"
-        if not self.is_template and not re.search(r"\w", wording.instruction):
+        if not self.is_template and not re.search(r"\w", wording.system if self.is_system else wording.instruction):
             return "has no instruction"
         if OPENING_MARK in wording.opening:
             return f"has more than one {OPENING_MARK}"

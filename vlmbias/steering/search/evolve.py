@@ -11,9 +11,9 @@ from pathlib import Path
 from vlmbias.experiment import Condition
 from vlmbias.prompts import OPENING_MARK, Wording
 from vlmbias.steering.racing import Race
-from vlmbias.steering.record import Search
+from vlmbias.steering.record import Search, SearchedTurn
 from vlmbias.steering.result import Steering
-from vlmbias.steering.search.candidates import PLACEHOLDER, Form, candidate_text
+from vlmbias.steering.search.candidates import PLACEHOLDER, Form, candidate_name
 from vlmbias.steering.search.phrases import Phrases, phrases_for
 from vlmbias.steering.search.winners import with_prompt_file
 from vlmbias.steering.session import Session
@@ -30,14 +30,17 @@ Recipe = dict[str, str]
 """A phrase for each slot: `frame` and its `term`, `extra`, and with an opening, `opening` and its `opening_term`."""
 
 
-def steer_by_evolving(session: Session, phrases: str | Path | None) -> Steering:
+def steer_by_evolving(session: Session, phrases: str | Path | None, turn: SearchedTurn | None) -> Steering:
+    session = session.with_settings(turn=turn or "user")
     return with_prompt_file(session.prove(*evolve(session, phrases)), session)
 
 
 def evolve(session: Session, phrase_file: str | Path | None) -> tuple[Search, list[Condition]]:
-    form = Form.of(session.experiment)
+    form = Form.of(session.experiment, session.settings.turn)
     phrases = phrases_for(form.stimuli, session.settings.toward, phrase_file)
-    return session.search(Evolver(form, phrases, session.settings.seed), session.key(phrases.in_key))
+    return session.search(
+        Evolver(form, phrases, session.settings.seed), session.key(phrases.in_key(is_system=form.is_system))
+    )
 
 
 class Evolver:
@@ -55,6 +58,7 @@ class Evolver:
         frames, extras = (
             (phrases.templates, phrases.styles) if form.is_template else (phrases.instructions, phrases.hints)
         )
+        frames = phrases.systems if form.is_system else frames
         self._choices = {"frame": frames, "term": phrases.terms, "extra": extras}
         if form.has_opening:
             self._choices |= {"opening": phrases.openings, "opening_term": phrases.terms}
@@ -75,9 +79,9 @@ class Evolver:
             wording = self._form.wording(self._text(recipe))
             # A phrase that was refused counts as used too, or it would be the next choice for ever.
             self._uses.update(recipe[slot] for slot in _slots_in_use(recipe))
-            if candidate_text(wording) in self._recipes or wording == self._form.neutral or self._form.fault(wording):
+            if candidate_name(wording) in self._recipes or wording == self._form.neutral or self._form.fault(wording):
                 continue
-            self._recipes[candidate_text(wording)] = recipe
+            self._recipes[candidate_name(wording)] = recipe
             wordings.append(wording)
             if len(wordings) == size:
                 break

@@ -14,7 +14,7 @@ from vlmbias.analysis.calibration import answered_by
 from vlmbias.analysis.guessing import has_bias
 from vlmbias.errors import InputError, unknown
 from vlmbias.steering.goal import target_caveats
-from vlmbias.steering.record import DialPoint, Guidance, Search, Standing, read_searches
+from vlmbias.steering.record import DialPoint, Guidance, Search, SearchedTurn, Standing, read_searches
 from vlmbias.steering.result import Steering
 from vlmbias.steering.search.candidates import Form
 from vlmbias.steering.search.evolve import evolve
@@ -51,9 +51,13 @@ def _mixture(neutral: Block, toward: Block, away: Block, strength: float) -> Blo
     return replace(neutral, trials=trials, condition=name, prompt=name, origin=None)
 
 
-def steer_by_guidance(session: Session, phrases: str | Path | None, away: str | None, target: float | None) -> Steering:
+def steer_by_guidance(
+    session: Session, phrases: str | Path | None, away: str | None, target: float | None, turn: SearchedTurn | None
+) -> Steering:
     """Set the dial between the best prompts of two searches on the search half, and test that one setting."""
-    form, toward, budget = Form.of(session.experiment), session.settings.toward, session.settings.budget
+    session = session.with_settings(turn=turn or "user")
+    form = Form.of(session.experiment, session.settings.turn)
+    toward, budget = session.settings.toward, session.settings.budget
     if budget < 2:
         raise InputError("--method guidance searches in two directions, so it needs a --budget of at least 2.")
     away = _other_cue(form.stimuli.cues, toward, away)
@@ -89,7 +93,9 @@ def _search_toward(session: Session, cue: str, budget: int, phrases: str | Path 
     earlier = [
         search
         for search in read_searches(session.experiment.folder.path)
-        if (search.trials_key, search.settings.toward) == (session.trials_key, cue) and is_led_by_a_prompt(search)
+        if (search.trials_key, search.settings.toward) == (session.trials_key, cue)
+        and search.settings.turn == session.settings.turn
+        and is_led_by_a_prompt(search)
     ]
     if earlier and phrases is None:
         best = max(earlier, key=lambda search: (search.winner is not None, search.candidates[0].gain))

@@ -17,7 +17,7 @@ from vlmbias.observers.base import CutOff
 from vlmbias.observers.chat_model import ChatModel, open_chat_model
 from vlmbias.prompts import Wording
 from vlmbias.steering.racing import Entry, Race
-from vlmbias.steering.record import Settings
+from vlmbias.steering.record import SearchedTurn, Settings
 from vlmbias.steering.result import Steering
 from vlmbias.steering.search.candidates import LONGEST, Form, candidate_text
 from vlmbias.steering.search.replies import proposed_texts
@@ -29,6 +29,7 @@ from vlmbias.storage.toml import read_toml
 log = logging.getLogger(__name__)
 
 ROUND = 8  # candidates
+_PLAIN_SYSTEM = "(none)"
 _PATIENCE = 6  # replies in a row with nothing new, after which the round is run as it is
 _REPLY_TOKENS = 320
 _HOSTED_REPLY_TOKENS = 2048  # its reasoning counts too
@@ -39,11 +40,14 @@ _OPENING_TURNS = 2  # the task and the neutral prompt, which are never left out
 Message = dict[str, str]
 
 
-def steer_by_llm(session: Session, llm: str | ChatModel | None, llm_base_url: str | None, device: str) -> Steering:
+def steer_by_llm(
+    session: Session, llm: str | ChatModel | None, llm_base_url: str | None, device: str, turn: SearchedTurn | None
+) -> Steering:
     if llm is None:
         raise InputError("--method llm needs --llm: a chat model's Hub id or folder, or openai:NAME.")
-    session = session.with_settings(llm=llm if isinstance(llm, str) else llm.name)
-    experiment, form, key = session.experiment, Form.of(session.experiment), session.key(llm_base_url)
+    session = session.with_settings(llm=llm if isinstance(llm, str) else llm.name, turn=turn or "user")
+    experiment, key = session.experiment, session.key(llm_base_url)
+    form = Form.of(experiment, session.settings.turn)
     file = f"conversations/{key}.json"
     with ExitStack() as stack:
         if isinstance(llm, str):
@@ -87,6 +91,7 @@ class LlmProposer:
     def _begin(self, race: Race) -> list[str]:
         form, stimuli = self._form, self._form.stimuli
         kind = "template" if form.is_template else "opening" if form.has_opening else "instruction"
+        kind, plain = ("system", _PLAIN_SYSTEM) if form.is_system else (kind, candidate_text(form.neutral))
         task = self._text(
             "task",
             cues=" and ".join(f"the {stimuli.phrase(cue)}" for cue in stimuli.cues),
@@ -95,7 +100,7 @@ class LlmProposer:
         )
         self._messages = [
             {"role": "user", "content": task},
-            {"role": "assistant", "content": f"PROMPT: {candidate_text(form.neutral)}"},
+            {"role": "assistant", "content": f"PROMPT: {plain}"},
         ]
         neutral = race.neutral(race.samples[1])
         shares = {name: getattr(neutral, name) for name in ("bias", "hits", "accuracy")}

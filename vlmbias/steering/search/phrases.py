@@ -25,10 +25,11 @@ class Phrases(BaseModel):
     openings: tuple[str, ...] = ()
     templates: tuple[str, ...] = ()
     styles: tuple[str, ...] = ()
+    systems: tuple[str, ...] = ()
 
-    @property
-    def in_key(self) -> dict[str, Any]:
-        return key_entries(self, {"starts", "terms", "instructions", "hints", "openings", "templates", "styles"})
+    def in_key(self, *, is_system: bool) -> dict[str, Any]:
+        used = self if is_system else self.model_copy(update={"systems": ()})
+        return key_entries(used, {"starts", "terms", "instructions", "hints", "openings", "templates", "styles"})
 
 
 def phrases_for(stimuli: StimulusSet, cue: str, file: str | Path | None = None) -> Phrases:

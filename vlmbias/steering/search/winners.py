@@ -4,7 +4,7 @@ from vlmbias.prompts import Prompt, Wording, prompts_as_toml
 from vlmbias.readout_kinds import READOUTS, readout_kind
 from vlmbias.steering.record import Search, save_search
 from vlmbias.steering.result import Steering
-from vlmbias.steering.search.candidates import Form, candidate_text
+from vlmbias.steering.search.candidates import Form, candidate_name, candidate_text
 from vlmbias.steering.session import Session
 from vlmbias.storage.files import write_whole
 
@@ -16,7 +16,7 @@ _VERDICTS = {
 
 
 def is_led_by_a_prompt(search: Search) -> bool:
-    return search.guidance is None and any(each.name == candidate_text(each.wording) for each in search.candidates[:1])
+    return search.guidance is None and any(each.name == candidate_name(each.wording) for each in search.candidates[:1])
 
 
 def with_prompt_file(found: Steering, session: Session) -> Steering:
@@ -35,9 +35,10 @@ def _portable(name: str, wording: Wording, form: Form) -> Prompt:
     """The candidate under every readout of its kind, since another model may not serve the one it was found under."""
     if form.is_template:
         return Prompt(name, {form.readout: wording})
-    text = f"{wording.instruction} => {wording.opening}"
-    readouts = [kind.name for kind in READOUTS.values() if "instruction" in kind.wording_parts]
-    return Prompt(name, {readout: Form(form.stimuli, readout).wording(text) for readout in readouts})
+    part, text = "system" if wording.system else "instruction", candidate_text(wording)
+    kinds = [kind for kind in READOUTS.values() if part in kind.wording_parts]
+    forms = (Form(form.stimuli, kind.name, is_system=bool(wording.system)) for kind in kinds)
+    return Prompt(name, {each.readout: each.wording(text) for each in forms})
 
 
 def _heading(found: Steering) -> str:

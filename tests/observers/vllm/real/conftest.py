@@ -99,12 +99,14 @@ def start_the_server_early(request):
 @pytest.fixture(scope="session")
 def observer():
     from tests.observers.vllm.real.reference import MODEL
+    from vlmbias.observers.base import Question, Turn
     from vlmbias.observers.opening import open_observer
     from vlmbias.options import ModelOptions
 
     settings = ["enforce_eager=true", "skip_mm_profiling=true", "gpu_memory_utilization=0.3", "max_model_len=512"]
     settings.append(f"override_generation_config={SAMPLING_DEFAULTS}")
     engine = open_observer(f"vllm:{MODEL}", ModelOptions(dtype="float32", engine_option=settings))
+    engine.render(Question("?", earlier=(Turn("user", "?", Image.new("RGB", (8, 8))),)))  # or it would start twice
     engine.load()
     yield engine
     engine.close()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.vllm_direct import direct_letters
+from tests.observers.vllm.real import conversation
 from tests.observers.vllm.real.reference import MODEL
 from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.observers.base import CutOff, Question, Turn
@@ -43,8 +44,14 @@ def test_earlier_turns(observer, reference, images, monkeypatch):
     [[scores]] = observer.score_letters(images[:1], [question])
     np.testing.assert_allclose(scores.logp, reference.letters(images[0], PROMPTS[0], " Answer:", "ABC"), atol=1e-3)
     assert abs(scores.logp - plain).max() > 0.05
-    with pytest.raises(InputError, match="one image at a time"):
-        observer.render(Question("?", earlier=(Turn("user", "This is a circle.", images[0]),)))
+
+
+@pytest.mark.parametrize("back_end", ["vllm", "transformers"])
+def test_a_whole_conversation(back_end, observer, reference, stimuli, tmp_path, caplog):
+    model = observer if back_end == "vllm" else (reference.model, reference.processor)
+    block = conversation.measure(model, stimuli, tmp_path, answer_prefix=" Answer:")
+    conversation.check(block, stimuli, reference.model, reference.processor, " Answer:")
+    assert "other tokens" not in caplog.text
 
 
 def test_labels_of_several_tokens(observer, reference, images):

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.observers.vllm.real import conversation
 from tests.observers.vllm.real.reference import MODEL
 from vlmbias.observers.base import Question
 from vlmbias.observers.chat_model import open_chat_model
+from vlmbias.observers.endpoint.observer import EndpointObserver
 from vlmbias.observers.opening import open_observer
 from vlmbias.options import ModelOptions
 
@@ -48,6 +50,15 @@ def test_exact_letters(measure, cli, reference, images):
         lead_in = " Answer:" if "Answer:" in trial["response"] else ""
         got = trial[["logp_circle", "logp_square", "logp_triangle"]].to_numpy(float)
         np.testing.assert_allclose(got, reference.letters(image, prompt, lead_in, "ABC"), atol=1e-3)
+
+
+def test_a_whole_conversation(base_url, key_variable, monkeypatch, reference, stimuli, tmp_path):
+    monkeypatch.setenv(key_variable, "key-of-the-test")
+    said, letters = [], EndpointObserver._letters
+    monkeypatch.setattr(EndpointObserver, "_letters", lambda *given: said.append(letters(*given)) or said[-1])
+    block = conversation.measure(f"openai:{MODEL}", stimuli, tmp_path, base_url=base_url)
+    lead_in = " Answer:" if "Answer:" in said[-1].response else ""
+    conversation.check(block, stimuli, reference.model, reference.processor, lead_in)
 
 
 def test_text_and_caption(measure):

@@ -1,0 +1,57 @@
+"""A system prompt, a worked example and reasoning at once, against plain transformers on real weights."""
+
+import numpy as np
+import torch
+from PIL import Image
+
+import vlmbias
+
+SYSTEM = "You study shapes."
+LETTER = "Answer with the option's letter from the given choices directly."
+REASON = "Do not answer yet. First describe what you see in the image, and reason about it step by step."
+TOKENS = 5
+
+
+def measure(model, stimuli, out, **flags):
+    """One trial of it."""
+    asked = {"system": SYSTEM, "shots": 1, "shot_cue": "shape", "readout": "reasoned", "max_tokens": TOKENS}
+    (block,) = vlmbias.measure(model, stimuli, limit=1, orders=1, out=out, **asked, **flags).blocks
+    return block
+
+
+def check(block, stimuli, model, processor, lead_in):
+    """`lead_in` is what the model has said where its letter is read."""
+    trial, labels, condition = block.trials.iloc[0], block.labels, block.origin.condition
+    ((example,),) = [ids for ids in condition.shots["examples"] if ids != [trial["id"]]][:1]
+    images = [Image.open(stimuli / name).convert("RGB") for name in (example, trial["id"])]
+
+    def question(options, request):
+        listed = [f"{letter}. {label}" for letter, label in zip("ABC", options, strict=True)]
+        return "\n".join(["Which option best describes the image?", *listed, request])
+
+    def inputs(turns, opening=""):
+        messages = [
+            {"role": role, "content": [{"type": "image"}] * has_image + [{"type": "text", "text": text}]}
+            for role, has_image, text in turns
+        ]
+        prompt = processor.apply_chat_template(messages, add_generation_prompt=True) + opening
+        return processor(text=prompt, images=images, do_image_splitting=False, return_tensors="pt")
+
+    # Which rotation the example got is left to the code, and its answer is worked out here.
+    rotations = (labels[turn:] + labels[:turn] for turn in range(3))
+    options = next(each for each in rotations if question(each, LETTER) in condition.rendered[0])
+    answer = f"{condition.settings['answer_prefix']} {'ABC'[options.index(example.partition('1')[0])]}".strip()
+    turns = [("system", False, SYSTEM), ("user", True, question(options, LETTER)), ("assistant", False, answer)]
+    turns.append(("user", True, question(labels, REASON)))
+    with torch.no_grad():
+        first = inputs(turns)
+        seen = {"image_hidden_states": model(**first).image_hidden_states}  # so that the tower runs once
+        written = model.generate(input_ids=first["input_ids"], **seen, max_new_tokens=TOKENS, do_sample=False)
+        reasoning = processor.decode(written[0, first["input_ids"].shape[1] :], skip_special_tokens=True)
+        second = inputs([*turns, ("assistant", False, reasoning.strip()), ("user", False, LETTER)], lead_in)
+        logp = model(input_ids=second["input_ids"], **seen).logits[0, -1].log_softmax(-1)
+    encode = processor.tokenizer.encode
+    expected = [logp[[encode(text, add_special_tokens=False)[0] for text in (c, f" {c}")]].logsumexp(0) for c in "ABC"]
+    gap = abs(block.logp[0] - np.array(expected)).max()
+    print(f"largest difference for a whole conversation: {gap:.2g}, after {reasoning!r}")
+    assert trial["response"] == reasoning and gap < 1e-3
