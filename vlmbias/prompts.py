@@ -223,6 +223,8 @@ def _from_table(name: str, table: Any) -> Prompt:
         parts = {key: value for key, value in shared.items() if key in used} | (own or {})
         if "system" in shared and not kind.takes_turns:
             continue  # under this readout it would be another prompt than the one that was written
+        if own and own.keys() & {"system", "reasoning"} and "instruction" not in own:
+            parts |= table.get(kind.worded_like, {}) | own
         if parts.keys() & {"system", "reasoning"} and "instruction" not in parts:
             parts = _named_tables()[NEUTRAL][kind.worded_like or readout] | parts
         if parts.keys() & {"instruction", "templates"} or (own is not None and not used):

@@ -1,4 +1,4 @@
-"""What run.json and the Parquet parts hold. docs/run-folder.md describes the format."""
+"""What run.json and the Parquet parts hold. docs/reference/run-folder.md describes the format."""
 
 import operator
 import re

@@ -120,6 +120,11 @@ class Block:
         return sum(any(map(form.fullmatch, self.qualifiers)) for form in _IN_NAMES.values())
 
     @property
+    def added_turns(self) -> list[str]:
+        """The parts of its name that stand for --system and --shots."""
+        return [part for part in self.qualifiers if part.startswith(("system=", "shots="))]
+
+    @property
     def is_people(self) -> bool:
         return "subject" in self.trials
 

@@ -92,7 +92,9 @@ def test_large_examples_of_another_set_are_shrunk(stimuli, tmp_path):
     for place, label in enumerate(LABELS):
         (tmp_path / "photos" / label.upper()).mkdir(parents=True)
         Image.new("RGB", (128, 64), (60 * place, 0, 9)).save(tmp_path / "photos" / label.upper() / "photo.png")
-    vlmbias.measure(observer := Talker(), stimuli, shots=2, reference="photos", readout="label", out="run")
+    flags = {"shots": 2, "reference": "photos", "readout": "label", "seed": 3, "out": "run"}
+    (result,) = vlmbias.measure(observer := Talker(), stimuli, **flags)
+    assert result.condition == "neutral+shots=2:class:photos:seed3"
     for asked, answer in examples_in(observer.heard[-1][1]):
         assert (asked.image.size, answer.text) == ((32, 16), f"The object is a {label_in(asked.image, 0)}.")
 
@@ -114,10 +116,28 @@ def test_stored_trials_with_examples_are_checked_against_a_changed_model(stimuli
 
     for observer in Unpinned(), Unpinned():
         vlmbias.measure(observer, stimuli, shots=2, out="run")
-    with pytest.raises(InputError, match="holds another model's run"):
-        vlmbias.measure(Changed(), stimuli, shots=2, out="run")
     with pytest.raises(InputError, match="only trials under worked examples"):
         vlmbias.measure(Changed(), stimuli, out="run")
+    vlmbias.measure(Unpinned(), stimuli, shots=[0, 2], out="both")
+    for flags in {}, {"shots": 2, "shot_cue": "texture"}, {"shots": 2, "seed": 1}:
+        assert vlmbias.measure(Unpinned(), stimuli, out="both", **flags)[0].complete
+    with pytest.raises(InputError, match="holds another model's run"):
+        vlmbias.measure(Changed(), stimuli, shots=2, shot_cue="texture", out="both")
+
+
+def test_a_baseline_is_plain_or_has_the_rows_own_turns(stimuli):
+    vlmbias.measure(Talker(), stimuli, prompt=["neutral", "shape"], shots=2, out="run")
+    vlmbias.measure(Talker(), stimuli, prompt="texture", out="run")
+    starts = {result.condition: result.baseline for result in vlmbias.score("run", baseline="neutral")}
+    assert (starts["texture"], starts["shape+shots=2:texture"]) == (None, "neutral+shots=2:texture")
+    found = vlmbias.measure(Talker(), stimuli, system="Go by texture.", baseline="neutral", out="run")
+    assert [(result.baseline, result.bias["shape"]) for result in found] == [("neutral", 1), ("neutral", 0)]
+
+
+def test_one_small_stimulus_does_not_shrink_the_examples(stimuli):
+    Image.new("RGB", (4, 4), (0, 0, 1)).save(stimuli / "ant1-ant1.png")
+    vlmbias.measure(observer := Talker(), stimuli, shots=2, limit=1, out="run")
+    assert [asked.image.size for asked, _ in examples_in(observer.heard[-1][1])] == [(32, 32)] * 2
 
 
 def test_a_prompt_file_and_a_study_take_them(stimuli, tmp_path):

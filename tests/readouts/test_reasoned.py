@@ -47,6 +47,13 @@ def test_a_prompt_can_ask_for_other_reasoning_and_open_it(stimuli, tmp_path):
     assert found.trials["response"][0].startswith("Well: <think>") and question.later[0].startswith("Well:")
 
 
+def test_a_prompts_question_is_kept_beside_its_own_request_to_reason(stimuli, tmp_path):
+    (tmp_path / "own.toml").write_text('[own]\nletter.instruction = "Name it."\nreasoned.reasoning = "Think."')
+    vlmbias.measure(observer := Talker(), stimuli, readout="reasoned", prompts="own.toml", limit=1, out="run")
+    lines = observer.heard[-1][1].text.splitlines()
+    assert (lines[0], lines[-1]) == ("Name it.", "Think.")
+
+
 def test_a_failed_request_is_asked_again(stimuli):
     class Failing(Talker):
         def generate(self, images, questions):

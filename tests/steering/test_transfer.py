@@ -1,13 +1,16 @@
 """Searching the system prompt, and trying a winner on other models and sets."""
 
+import json
 import shutil
 
+import numpy as np
 import pytest
 
 import vlmbias
 from tests.experiment.talkers import Talker
-from tests.simulated import PixelReader, write_set
+from tests.simulated import LABELS, PixelReader, write_set
 from tests.steering.learned import mixer
+from tests.tiny_models import encoders
 from vlmbias import InputError
 from vlmbias.steering import read_searches
 
@@ -17,6 +20,13 @@ MODELS = "python:tests.steering.test_transfer:"
 class Deaf(Talker):
     def _scores(self, image, question, options):
         return super()._scores(image, vlmbias.Question("?"), options)
+
+
+class Classifier(vlmbias.Observer):
+    head_labels = LABELS
+
+    def classify(self, images):
+        return [np.eye(4)[round(np.array(image)[..., 0].mean() / 60)] for image in images]
 
 
 class Another(Talker):
@@ -70,11 +80,11 @@ def test_the_table_has_every_model_on_every_set(cli, stimuli, tmp_path):
         for name, n in (("set", held_out), ("more", unseen))
     ]
     assert all(row["shift"]["p_holm"] >= row["shift"]["p_value"] for row in shown["transfer"])
-    assert "Deaf on more (texture bias)" in cli(*flags, *more).out
+    assert "Deaf on more (label, texture bias)" in cli(*flags, *more[:2]).out
 
     assert cli(*flags, "--json").json["transfer"] == [] and read_searches("run") == (search,)
     vlmbias.write_report("run", out="report.html", figures="figures", formats=["csv"], gallery=0)
-    assert "Another,more," in next((tmp_path / "figures").glob("transfer-*.csv")).read_text(encoding="utf-8")
+    assert "Another,more,label," in next((tmp_path / "figures").glob("transfer-*.csv")).read_text(encoding="utf-8")
 
 
 def test_faults_in_the_call_show_before_the_search(stimuli, tmp_path):
@@ -85,12 +95,27 @@ def test_faults_in_the_call_show_before_the_search(stimuli, tmp_path):
     for flags, message in (
         ({"transfer_model": [Writer()]}, "cannot serve the label readout"),
         ({"transfer_model": [Deaf()], "method": "vector"}, "fits one model only"),
+        ({"transfer_model": [PixelReader()], "turn": "system"}, "takes one turn only"),
         ({"transfer_stimuli": "missing"}, "missing"),
         ({"transfer_stimuli": "other/set"}, "have one name"),
     ):
         with pytest.raises(InputError, match=message):
             steer(observer := Talker(), stimuli, **flags)
         assert not observer.heard
+
+
+def test_a_filter_goes_from_a_classifier_to_a_chat_model_in_balanced_orders(stimuli):
+    found = steer(Classifier(), stimuli, method="filter", readout=None, budget=1, limit=32, transfer_model=[Talker()])
+    assert (found.transfer[1].best.readout, found.transfer[1].best.option_order) == ("letter", "balanced")
+
+
+def test_the_searched_model_keeps_the_precision_that_it_began_with(tmp_path):
+    model = encoders.saved(tmp_path / "siglip", *encoders.clip_like("siglip"))
+    flags = {"toward": "texture", "method": "filter", "budget": 1, "limit": 32, "out": tmp_path / "run"}
+    vlmbias.steer(model, stimuli := write_set(tmp_path / "set", copies=12), dtype="bfloat16", **flags)
+    vlmbias.steer(model, stimuli, transfer_stimuli=encoders.write_stimuli(tmp_path / "other"), **flags)
+    (record,) = (tmp_path / "run" / "transfer").rglob("run.json")
+    assert json.loads(record.read_text())["observer"]["dtype"] == "bfloat16"
 
 
 def test_a_vector_goes_to_another_set(tmp_path):

@@ -35,9 +35,13 @@ def ranked(results: Sequence[Result], blocks: Sequence[Block], baseline: str) ->
     for members in peers.values():
         found = [i for i in members if results[i].condition == baseline or results[i].prompt in prompts]
         found.sort(key=lambda i: (results[i].condition != baseline, blocks[i].additions))
-        for i in members if found else ():
-            # Of several, take the one that differs in nothing but the prompt, the examples and the intervention.
-            starts[i] = next((k for k in found if alike[k] == alike[i]), found[0])
+        for i in members:
+            # One with a system prompt or examples stands for the baseline only beside a row that has the same.
+            own = blocks[i].added_turns
+            fitting = [k for k in found if results[k].condition == baseline or blocks[k].added_turns in ([], own)]
+            if fitting:
+                # Of several, take the one that differs in nothing but the prompt, the examples and the intervention.
+                starts[i] = next((k for k in fitting if alike[k] == alike[i]), fitting[0])
     if not starts:
         raise unknown("baseline", baseline, dict.fromkeys(n for r in results for n in (r.prompt, r.condition) if n))
 

@@ -175,7 +175,7 @@ def _print_transfer(rows: Sequence[Transfer]) -> None:
     say("Transfer: from neutral to the winner", style="bold")
     cells = [
         [
-            f"{row.model} on {row.stimuli} ({headline_name(row.cues)})",
+            f"{row.model} on {row.stimuli} ({row.neutral.readout}, {headline_name(row.cues)})",
             row.neutral.n,
             percent(row.figures) if None not in row.figures else None,
             points(row.interval),

@@ -26,13 +26,8 @@ def stimuli_used(stimuli: StimulusSet, used: Sequence[Stimulus]) -> StimuliUsed:
         stimuli=public_name(stimuli.name),
         stimuli_digest=stimuli.digest,
         sources={label: tuple(sorted(names)) for label, names in sorted(sources.items())},
-        images=image_digests(used),
+        images=tuple(sorted({stimulus.digest[:_DIGEST_LENGTH] for stimulus in used})),
     )
-
-
-def image_digests(stimuli: Iterable[Stimulus]) -> tuple[str, ...]:
-    """As `StimuliUsed` lists them."""
-    return tuple(sorted({stimulus.digest[:_DIGEST_LENGTH] for stimulus in stimuli}))
 
 
 def met_before(learned: StimuliUsed | None, stimuli: StimulusSet, among: Iterable[Stimulus]) -> set[str]:

@@ -121,7 +121,7 @@ def measured_conditions(
 ) -> list[Condition]:
     """Every prompt with every system prompt, list of examples and perturbation.
 
-    The baseline is added if it is not among the prompts.
+    The baseline is added if it is not among them, with no system prompt or examples.
     """
     chosen = experiment.prompts(several(prompt), several(prompts))
     names = [each.name for each in chosen]
@@ -134,9 +134,12 @@ def measured_conditions(
     perturbations: Sequence[Perturbation | None] = parse_perturbations(several(perturb)) or [None]
     systems = dict.fromkeys(text.strip() for text in several(system) or [""])
     examples = _examples(experiment, several(shots), reference, several(shot_cue))
+    asked = list(itertools.product(chosen, systems, examples))
+    plain = [(each, "", None) for each in chosen if each.name == baseline and (each, "", None) not in asked]
     return [
         Condition(each, perturbation, orders, repeats, stored_size, system=text, shots=own)
-        for each, text, own, perturbation in itertools.product(chosen, systems, examples, perturbations)
+        for each, text, own in (*plain, *asked)
+        for perturbation in perturbations
     ]
 
 

@@ -43,17 +43,18 @@ def recheck(
     parts = [(part, set(part["condition"].to_pylist()).intersection(wanted)) for part in stored_parts]
     by_digest = {each.intervention.digest: each.intervention for each in at_hand if each.intervention}
     shots = {each.shots.digest: each.shots for each in at_hand if each.shots}
+    unaskable = {key for key, record in records.items() if record.shots and record.shots["digest"] not in shots}
     asked, checked, lacking = Counter[str](), 0, ""
     for part, own in sorted(parts, key=lambda pair: not pair[1]):
         needs_more = is_first and asked.total() < _TRIALS_IN_ALL
         if not needs_more and all(asked[key] >= _TRIALS_OF_EACH for key in own):
             continue
-        stored = {_identity(trial): trial for trial in part.to_pylist()}
+        # Questions with other examples have passes of their own, so the rest of a batch rounds as it did.
+        if not (stored := {_identity(each): each for each in part.to_pylist() if each["condition"] not in unaskable}):
+            lacking = "worked examples"
+            continue
         conditions = [records[key] for key, *_ in stored if key in records]
         if len(conditions) < len(stored) or not (reader := _reader(conditions[0], readout)):
-            continue
-        if any(each.shots and each.shots["digest"] not in shots for each in conditions):
-            lacking = "worked examples"
             continue
         intervention = None
         if change := conditions[0].intervention:

@@ -14,6 +14,7 @@ from vlmbias.errors import InputError, at_least, at_most, refuse_unknown
 from vlmbias.formats import counted
 from vlmbias.readouts.base import Example
 from vlmbias.stimuli import Stimulus, StimulusSet
+from vlmbias.stimuli.presentation import stored_size_of
 from vlmbias.stimuli.randomness import seeded
 from vlmbias.storage.files import content_key
 
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 MAX_SHOTS = 64
 _POOL = 2_000  # images of the reference set that are drawn from
+_SIZED = 200  # stimuli, of which the largest sets how large an example may be
 
 Group = tuple[Stimulus, ...]
 """The images of one list of examples."""
@@ -30,6 +32,8 @@ Group = tuple[Stimulus, ...]
 class Shots:
     """A few lists of worked examples for one cue, and the list that each stimulus is shown after."""
 
+    name: str
+    """Its part of a condition's name."""
     count: int
     cue: str
     digest: str
@@ -39,10 +43,6 @@ class Shots:
     lists: Sequence[tuple[Example, ...]] = field(compare=False)
     dealt: Mapping[str, int] = field(compare=False)
     """For each stimulus's id, its place in `lists`."""
-
-    @property
-    def name(self) -> str:
-        return f"shots={self.count}:{self.cue.replace('+', ' ')}"
 
     @property
     def in_key(self) -> dict[str, Any]:
@@ -61,8 +61,7 @@ def deal_shots(count: int, reference: StimulusSet, cues: Sequence[str], stimuli:
     groups, dealt, sharing = _deal(count, _pool(reference, spelled, stimuli.name, seed), stimuli, reference.name)
     if sharing:
         log.warning("%s is too small to give %s examples with other sources.", reference.name, _stimuli(sharing))
-    # The stimuli of one set are nearly always of one size.
-    side, size = max(stimuli.stimuli[0].image().size), len(stimuli.labels)
+    side, size = max(max(stored_size_of(each)) for each in stimuli.sample(None)[:_SIZED]), len(stimuli.labels)
     places = seeded(seed, "letters of the examples").permutation(size).tolist()
     by_id = {each.id: each for group in groups for each in group}
     image_of = cache(lambda id: _no_larger(by_id[id].image(), side))
@@ -74,11 +73,13 @@ def deal_shots(count: int, reference: StimulusSet, cues: Sequence[str], stimuli:
 
     ids = [[each.id for each in group] for group in groups]
     details = {"reference": reference.name, "seed": seed, "examples": ids, "sharing_sources": sharing}
+    drawn = [reference.name] * (reference.digest != stimuli.digest) + [f"seed{seed}"] * (seed != 0)
     shots = []
     for cue in cues:
         lists = [tuple(example(number, each, cue) for number, each in enumerate(group)) for group in groups]
         digest = content_key([[each.identity for each in own] for own in lists], dealt)[:16]
-        shots.append(Shots(count, cue, digest, details, lists, dealt))
+        name = ":".join([f"shots={count}", cue, *drawn]).replace("+", " ")
+        shots.append(Shots(name, count, cue, digest, details, lists, dealt))
     return shots
 
 

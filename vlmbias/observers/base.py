@@ -15,6 +15,8 @@ from vlmbias.records import ObserverRecord
 from vlmbias.storage.files import seed_from
 
 ABILITIES = ("score_letters", "score_labels", "generate", "embed_images", "classify")
+BLOCKED = "BLOCKED"
+"""The reply, where a server has flagged a refusal or filtered the content."""
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from PIL.Image import Image
 
-from vlmbias.observers.base import Question, Scores, generated, is_cut_off
+from vlmbias.observers.base import BLOCKED, Question, Scores, generated, is_cut_off
 from vlmbias.parsing import without_thinking_marks
 from vlmbias.prompts import LETTER_REQUEST, rotated
 from vlmbias.readout_kinds import READOUTS
@@ -37,12 +38,13 @@ class Reasoned(Letter):
             (row, column): generated(ask.wording.opening + reply, cut_off=is_cut_off(reply))
             for row, own in enumerate(replies)
             for column, (ask, reply) in enumerate(zip(asks, own, strict=True))
-            if reply is not None
+            if reply is not None and reply != BLOCKED
         }
         found = self.observer.score_letters_in_pairs(
             [images[row] for row, _ in said], [self._second(asks[column], text) for (_, column), text in said.items()]
         )
-        table: list[list[Scores | None]] = [[None] * len(asks) for _ in replies]
+        refusal = Scores(np.full(len(self.labels), np.nan), BLOCKED)
+        table = [[refusal if reply == BLOCKED else None for reply in own] for own in replies]
         for ((row, column), text), scores in zip(said.items(), found, strict=True):
             table[row][column] = scores and replace(by_label(scores, asks[column]), response=text)
         return table

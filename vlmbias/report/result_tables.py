@@ -87,6 +87,7 @@ def transfer_table(rows: Sequence[Transfer]) -> Table:
             [
                 ("model", row.model),
                 ("stimuli", row.stimuli),
+                ("readout", _readout(row.neutral)),
                 ("n", row.neutral.n, whole),
                 ("figure", headline_name(row.cues)),
                 ("neutral (%)", row.figures[0], percent),

@@ -244,7 +244,7 @@ class Search(Figures):
     proof: Proof | None = None
     """None if the run stopped early, or the search only served guidance."""
     transfer: tuple[Transfer, ...] = ()
-    """The last table that was asked for. Its first row is the searched model on the held-out half."""
+    """The first row is the searched model on the held-out half."""
     prompt_file: str | None = None
     conversation_file: str | None = None
     """Both are relative to the run folder."""

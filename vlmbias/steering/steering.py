@@ -132,7 +132,8 @@ def steer(
             orders=orders or ("balanced" if experiment.readout.kind.lists_options else 1),
         )
         transfer = TransferPlan.of(experiment, model, other_models, other_sets, options, limit)
-        transfer.check(settings, changes_the_model=method in LEARNED_METHODS and method != "filter")
+        changes_the_model = method in LEARNED_METHODS and method != "filter"
+        transfer.check(settings, changes_the_model=changes_the_model, is_system=turn == "system")
         earlier = [search.halves for search in read_searches(experiment.folder.path)]
         halves = split_stimuli(experiment.stimuli, split, limit, seed, earlier, is_learned_on=method in LEARNED_METHODS)
         _announce(halves, experiment.stimuli)

@@ -14,17 +14,20 @@ from vlmbias.analysis import calibrated, paired_shift, summarise
 from vlmbias.analysis.paired import resamples_for, with_holm
 from vlmbias.errors import InputError
 from vlmbias.experiment import Condition, Experiment
-from vlmbias.experiment.experiment import default_folder
+from vlmbias.experiment.experiment import as_begun, default_folder
 from vlmbias.experiment.learned_stimuli import met_before, stimuli_used
 from vlmbias.interventions import Intervention
 from vlmbias.observers.opening import split_prefix
+from vlmbias.options import split_options
 from vlmbias.prompts import NEUTRAL, named_prompts
 from vlmbias.provenance import Provenance, StimuliUsed
 from vlmbias.public_names import public_name
 from vlmbias.readout_kinds import READOUTS
+from vlmbias.runs.folder import RunFolder
 from vlmbias.steering.halves import Half
 from vlmbias.steering.record import Settings, Transfer, save_search
 from vlmbias.steering.result import Steering
+from vlmbias.steering.search.candidates import Form
 from vlmbias.steering.search.guidance import guided
 from vlmbias.stimuli import Stimulus, StimulusSet, load_stimuli
 from vlmbias.trials import Block
@@ -64,7 +67,7 @@ class TransferPlan:
         all_sets = [searched.stimuli, *by_digest.values()]
         return cls(all_models, all_sets, options, searched.folder.path, limit, searched.progress)
 
-    def check(self, settings: Settings, *, changes_the_model: bool) -> None:
+    def check(self, settings: Settings, *, changes_the_model: bool, is_system: bool) -> None:
         """Refuse now what would otherwise fail after the search. No weights are loaded."""
         if changes_the_model and len(self.models) > 1:
             raise InputError(
@@ -76,11 +79,13 @@ class TransferPlan:
             raise InputError(f"Two models or two sets for the transfer have one name, and would share {twice}.")
         for pair in self._pairs[1:]:
             with self._open(*pair, settings) as experiment:
+                if is_system:
+                    Form.of(experiment, "system")
                 if settings.calibrated:
                     experiment.readout.kind.require_scores("A calibrated transfer")
 
     def run(self, found: Steering) -> Steering:
-        """The result with its table of transfer, which is also saved with the search."""
+        """The result with its table of transfer, which is saved with the search and keeps the rows of earlier calls."""
         if found.winner is None:
             log.warning("The search has no winner, so there is nothing to transfer.")
             return found
@@ -92,6 +97,7 @@ class TransferPlan:
             _row(found, stimuli, before, after, resamples_for(len(tested)))
             for (_, stimuli), (before, after) in zip(self._pairs, tested, strict=True)
         ]
+        rows = list({(row.model, row.stimuli): row for row in (*found.search.transfer, *rows)}.values())
         shifts = with_holm([row.shift for row in rows])
         rows = [row.model_copy(update={"shift": shift}) for row, shift in zip(rows, shifts, strict=True)]
         search = save_search(self.folder, found.search.model_copy(update={"transfer": tuple(rows)}))
@@ -105,7 +111,8 @@ class TransferPlan:
         with self._open(model, stimuli, found) as experiment:
             shown = self._unseen(found, stimuli)
             log.info("Transfer: %s on %d stimuli of %s", experiment.observer.record.model, len(shown), stimuli.name)
-            rotates = experiment.readout.kind.lists_options and found.orders != "balanced"
+            rotates = READOUTS[found.readout].lists_options and experiment.readout.kind.lists_options
+            rotates = rotates and found.orders != "balanced"
             blocks = Half(experiment, shown, int(found.orders) if rotates else None).blocks(_conditions(found))
         if found.guidance:
             blocks = [blocks[0], guided(blocks[0], blocks[1], blocks[2], found.guidance.strength)]
@@ -124,7 +131,7 @@ class TransferPlan:
         drawn = stimuli.sample(None, found.seed)
         if not (left := [each for each in drawn if each.is_conflict and each.id not in met]):
             raise InputError(
-                f"All of {stimuli.name} shares its sources with the search half, so it is no test of transfer. "
+                f"All of {stimuli.name} shares its sources with what the winner was chosen on, so it is no test. "
                 "The search is saved. Give another --transfer-stimuli."
             )
         if met:
@@ -136,7 +143,8 @@ class TransferPlan:
         kind, folder = READOUTS[settings.readout], self._folder(model, stimuli)
         opened = partial(Experiment, model, stimuli, out=folder, seed=settings.seed, progress=self.progress)
         if model is self.models[0]:
-            return opened(readout=kind.name, **searched_model_options(model, self.options, self.models[1:]))
+            own, for_readout = split_options(searched_model_options(model, self.options, self.models[1:]))
+            return opened(readout=kind.name, **vars(as_begun(RunFolder(self.folder), model, own)), **vars(for_readout))
         prefix = split_prefix(model)[0] if isinstance(model, str) else "python"
         opened = partial(opened, **self._given(*_FOR_ANY, *_FOR_BACK_END.get(prefix or "", _FOR_LOCAL)))
         if settings.method == "filter" and not kind.is_served_by((usual := opened()).observer.abilities):

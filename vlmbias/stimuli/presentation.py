@@ -30,7 +30,7 @@ def size_for(stimuli: StimulusSet, perturbation: Perturbation | None) -> int | N
     for count, stimulus in enumerate(stimuli.stimuli, 1):
         if count % 50_000 == 0:
             logger.info("Read the sizes of %s of %s images.", f"{count:,}", f"{len(stimuli.stimuli):,}")
-        size = _stored_size(stimulus)
+        size = stored_size_of(stimulus)
         if _scaled(size, IMAGE_SIZE, _frames(perturbation)) != size:
             return IMAGE_SIZE
     return None
@@ -40,7 +40,7 @@ def shown_pixels(stimulus: Stimulus, perturbation: Perturbation | None, image_si
     """How many pixels `present` gives, from the file's header alone. It refuses what is too large to work on."""
     if _frames(perturbation):
         return BAND_IMAGE_SIZE**2
-    width, height = _scaled(_stored_size(stimulus), image_size, frames=False)
+    width, height = _scaled(stored_size_of(stimulus), image_size, frames=False)
     if width * height > LARGE_PIXELS and image_size is not None:
         raise UnreadableImage(stimulus.path, f"the image is too long and thin to enlarge to {image_size} px")
     if width * height > LARGE_PIXELS and perturbation is not None:
@@ -55,7 +55,7 @@ def present(stimulus: Stimulus, perturbation: Perturbation | None, image_size: i
     """The image with a short side of `image_size`, or as it is stored if that is None, and then perturbed."""
     if perturbation is None and image_size is None:
         return stimulus.image()
-    width, height = _stored_size(stimulus)
+    width, height = stored_size_of(stimulus)
     is_kept = _WORTH_KEEPING * shown_pixels(stimulus, perturbation, image_size) < width * height
     read = _kept if is_kept else _sized
     image = read(stimulus.path, stimulus.digest, stimulus.display, image_size, _frames(perturbation))
@@ -75,7 +75,7 @@ _kept = lru_cache(maxsize=512)(_sized)
 
 
 @cached({}, key=lambda stimulus: stimulus.digest)
-def _stored_size(stimulus: Stimulus) -> tuple[int, int]:
+def stored_size_of(stimulus: Stimulus) -> tuple[int, int]:
     return stored_size(stimulus.path)
 
 

@@ -116,3 +116,10 @@ def test_reasoning_that_was_cut_off_goes_back_as_a_turn(server, tmp_path, field)
             ("assistant", f"Red is {request.pixel[0]}, < image> so"),
             ("user", "Answer with the option's letter from the given choices directly."),
         ]
+
+
+def test_a_refusal_to_reason_is_an_invalid_trial(server, tmp_path):
+    server.fault = lambda request: Response(body=completion(None, refusal="No.")) if request.is_trial else None
+    flags = {"base_url": server.url, "readout": "reasoned", "limit": 4, "out": tmp_path / "run"}
+    found = vlmbias.measure("openai:m", write_set(tmp_path / "set"), **flags)
+    assert (found[0].invalid, set(found.trials["response"]), len(server.trials)) == (4, {"BLOCKED"}, 4)

@@ -59,7 +59,7 @@ class TestRealWorkers:
     def test_examples_and_reasoning_reach_the_workers(self, tmp_path):
         stimuli, flags = (
             write_set(tmp_path / "set"),
-            {"readout": "reasoned", "shots": 2, "system": "Look.", "orders": 1},
+            {"readout": "reasoned", "shots": 2, "system": "Hm.", "orders": 1},
         )
         alone, shared = (vlmbias.measure(Talker(), stimuli, out=tmp_path / str(n), workers=n, **flags) for n in (1, 2))
         pd.testing.assert_frame_equal(alone.trials, shared.trials)

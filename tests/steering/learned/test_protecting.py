@@ -49,8 +49,10 @@ def test_side_effects_leave_out_the_protected_images(conflicts, tmp_path):
         steer(Mixer(), conflicts, tmp_path / "run", protect=protected, side_effects=both, **QUICK).side_effects.best.n
         == 16
     )
+    for file in protected.rglob("*.png"):  # the same sources, in other pixels
+        Image.open(file).resize((9, 9)).save(file)
     with pytest.raises(InputError, match=r"--side-effects needs other images.* --protect"):
-        steer(Mixer(), conflicts, tmp_path / "run", protect=both, side_effects=both, **QUICK)
+        steer(Mixer(), conflicts, tmp_path / "run", protect=both, side_effects=protected, **QUICK)
 
 
 def test_the_held_out_half_is_never_protected(conflicts, tmp_path):

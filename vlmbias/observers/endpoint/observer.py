@@ -14,7 +14,7 @@ from PIL.Image import Image
 from pydantic import BaseModel
 
 from vlmbias.errors import InputError, VlmbiasError
-from vlmbias.observers.base import Observer, Question, Scores, Turn, earlier_images, generated
+from vlmbias.observers.base import BLOCKED, Observer, Question, Scores, Turn, earlier_images, generated
 from vlmbias.observers.control_tokens import refuse_control_tokens
 from vlmbias.observers.endpoint.address import Address
 from vlmbias.observers.endpoint.client import EndpointClient
@@ -32,7 +32,6 @@ Answering = Callable[[Image, list[Message], Question], T]
 
 _TOP_LOGPROBS = (20, 5)  # the caps of OpenAI and of Qwen
 _PROBE = "Reply with the letter A."
-_BLOCKED = "BLOCKED"
 _PROBE_TOKENS = (16, 4096)  # the second is for a model that must reason before it shows anything
 
 
@@ -274,4 +273,4 @@ def _shown(turn: Turn) -> str:
 
 def _text(reply: Reply) -> str:
     # A refusal's own words may name a label, which would be taken for an answer.
-    return _BLOCKED if reply.refused else generated(reply.text, cut_off=reply.cut_off)
+    return BLOCKED if reply.refused else generated(reply.text, cut_off=reply.cut_off)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 from vlmbias.analysis import Caveat
 from vlmbias.errors import InputError
 from vlmbias.experiment import Experiment
-from vlmbias.experiment.learned_stimuli import image_digests, stimuli_used
+from vlmbias.experiment.learned_stimuli import stimuli_used
 from vlmbias.formats import percent, points
 from vlmbias.provenance import Provenance
 from vlmbias.steering.goal import target_caveats
@@ -123,7 +123,8 @@ def _other_sets(
     if protect:
         held_out = stimuli_used(experiment.stimuli, session.split.held_out)
         protected = OtherSet.on("protect", protect, experiment, held_out, "the held-out half")
-        made = made.model_copy(update={"images": tuple(sorted({*made.images, *image_digests(protected.stimuli)}))})
+        chosen = stimuli_used(experiment.stimuli, [*session.split.search, *protected.stimuli])
+        made = made.model_copy(update=vars(chosen))
         chosen_on += " or the set of --protect"
     if not side_effects:
         return made, protected, None

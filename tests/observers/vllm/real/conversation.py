@@ -10,6 +10,7 @@ SYSTEM = "You study shapes."
 LETTER = "Answer with the option's letter from the given choices directly."
 REASON = "Do not answer yet. First describe what you see in the image, and reason about it step by step."
 TOKENS = 5
+_KNOWN = {}  # what plain transformers gave, since two back ends are asked the same
 
 
 def measure(model, stimuli, out, **flags):
@@ -43,13 +44,14 @@ def check(block, stimuli, model, processor, lead_in):
     answer = f"{condition.settings['answer_prefix']} {'ABC'[options.index(example.partition('1')[0])]}".strip()
     turns = [("system", False, SYSTEM), ("user", True, question(options, LETTER)), ("assistant", False, answer)]
     turns.append(("user", True, question(labels, REASON)))
-    with torch.no_grad():
+    if (key := (example, trial["id"], *turns, lead_in)) not in _KNOWN:
         first = inputs(turns)
-        seen = {"image_hidden_states": model(**first).image_hidden_states}  # so that the tower runs once
-        written = model.generate(input_ids=first["input_ids"], **seen, max_new_tokens=TOKENS, do_sample=False)
+        written = model.generate(**first, max_new_tokens=TOKENS, do_sample=False)
         reasoning = processor.decode(written[0, first["input_ids"].shape[1] :], skip_special_tokens=True)
         second = inputs([*turns, ("assistant", False, reasoning.strip()), ("user", False, LETTER)], lead_in)
-        logp = model(input_ids=second["input_ids"], **seen).logits[0, -1].log_softmax(-1)
+        with torch.no_grad():
+            _KNOWN[key] = reasoning, model(**second).logits[0, -1].log_softmax(-1)
+    reasoning, logp = _KNOWN[key]
     encode = processor.tokenizer.encode
     expected = [logp[[encode(text, add_special_tokens=False)[0] for text in (c, f" {c}")]].logsumexp(0) for c in "ABC"]
     gap = abs(block.logp[0] - np.array(expected)).max()
