@@ -42,7 +42,7 @@ $(VLLM_ENV)/.installed: pyproject.toml | $(VLLM_ENV)/env.sh
 # That environment comes without bytecode, and each of vLLM's processes would compile it again.
 test-vllm: export PYTHONDONTWRITEBYTECODE =
 test-vllm: $(VLLM_ENV)/.installed
-	. $(VLLM_ENV)/env.sh && python -m pytest -m vllm tests/observers/vllm/real
+	. $(VLLM_ENV)/env.sh && OMP_NUM_THREADS=1 python -m pytest -m vllm tests/observers/vllm/real
 	. $(VLLM_ENV)/env.sh && OMP_NUM_THREADS=1 python -m pytest -n $(TEST_JOBS) tests/observers/vlm/test_families.py
 
 bench: install
