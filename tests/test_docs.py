@@ -15,10 +15,10 @@ from vlmbias.cli.measure import measure
 from vlmbias.options import ModelOptions, ReadoutOptions
 from vlmbias.study.design import read_study
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -29,12 +29,25 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_reference_is_whole():
-    text = (ROOT / "docs" / "reference.md").read_text()
+    text = (ROOT / "docs" / "reference" / "commands.md").read_text()
     options = [field.name for kind in (ExperimentOptions, ModelOptions, ReadoutOptions) for field in fields(kind)]
     options += [name for name in inspect.signature(measure).parameters if not name.endswith("_flags")]
     commands = [name for name in app if not name.startswith("-")]
     names = [*commands, *vlmbias.__all__, *(f"--{name.replace('_', '-')}" for name in options)]
     assert [name for name in names if f"`{name}" not in text] == []
+
+
+def test_every_warning_is_explained():
+    source = "".join(file.read_text() for file in (ROOT / "vlmbias").rglob("*.py"))
+    codes, text = set(re.findall(r'Caveat\(\s*"(\w+)"', source)), (ROOT / "docs/reference/warnings.md").read_text()
+    assert "lopsided" in codes
+    assert [code for code in codes if f"`{code}`" not in text] == []
+
+
+def test_the_help_describes_every_command(cli):
+    shown = cli("--help").out
+    for name in (name for name in app if not name.startswith("-")):
+        assert re.search(rf"^│ {name} +[A-Z]\w+", shown, re.MULTILINE)
 
 
 def test_the_small_study(cli, tmp_path):

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import numpy as np
 import pytest
 
@@ -87,6 +89,16 @@ def test_steering_prompts(example, run_script):
     names = run_script(example, "python:tests.documented.oracle:Oracle")
     assert (names["found"].neutral.bias["texture"], names["found"].best.bias["texture"]) == (0, 1)
     assert [result.n for result in names["noisy"]] == [30, 30]
+
+
+def test_paper_figure(stand_in):
+    stand_in("google/siglip-base-patch16-224", "siglip")
+    notebook = nbformat.read(EXAMPLES / "paper_figure.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=".")
+    shown = [output["data"] for cell in notebook.cells for output in cell.get("outputs", ()) if "data" in output]
+    assert sum("<table>" in each.get("text/html", "") for each in shown) >= 2
+    assert any("image/png" in each for each in shown)
+    assert Path("bias.pdf").read_bytes().startswith(b"%PDF") and "\\toprule" in Path("paper/summary.tex").read_text()
 
 
 @each_text_of("small-study.toml")

@@ -19,8 +19,9 @@ from tests.simulated import PixelReader, write_set
 from tests.tiny_models import encoders, families
 from vlmbias.interventions import Intervention, Site
 
-PAGES = {page.stem: page for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]}
 SNIPPET = re.compile(r"^ *```+ *py.*\n((?s:.*?))^ *```", re.MULTILINE | re.IGNORECASE)
+MANUAL = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+PAGES = {page.stem: page for page in MANUAL if SNIPPET.search(page.read_text())}
 
 pytestmark = pytest.mark.usefixtures("workplace")
 
@@ -37,10 +38,8 @@ def run_page(name, **assumed):
 
 
 def test_each_page_with_a_snippet_has_a_test():
-    needed = {
-        f"test_{name.lower().replace('-', '_')}" for name, page in PAGES.items() if SNIPPET.search(page.read_text())
-    }
-    assert "test_reference" in needed
+    needed = {f"test_{name.lower().replace('-', '_')}" for name in PAGES}
+    assert "test_commands" in needed
     assert needed <= globals().keys()
 
 
@@ -65,29 +64,29 @@ def test_own_model(stand_in):
     assert (result.model, result.readout, result.hits) == ("Mine", "text", {"shape": 2, "texture": 2})
 
 
-def test_learned_steering():
+def test_steer_by_learning():
     folder = families.build("llava", "llava")
     network, processor = AutoModelForImageTextToText.from_pretrained(folder), AutoProcessor.from_pretrained(folder)
     inputs = processor(text="USER: <image> What is it?", images=Image.new("RGB", (32, 32)), return_tensors="pt")
     width = network.config.vision_config.hidden_size
     Intervention("vector", {Site("vision.0", "image"): numpy.linspace(-50, 50, width)}).write("vector.safetensors")
-    names = run_page("learned-steering", model=network, inputs=inputs, file="vector.safetensors")
+    names = run_page("steer-by-learning", model=network, inputs=inputs, file="vector.safetensors")
     assert names["reply"].tolist() != network.generate(**inputs, max_new_tokens=20).tolist()
 
 
-def test_probes(stand_in):
+def test_probe(stand_in):
     stand_in("timm/resnet50.a1_in1k", "timm")
     for label, number in itertools.product(encoders.LABELS, (1, 2)):
         Path("photos", label).mkdir(parents=True, exist_ok=True)
         Image.effect_noise((32, 32), 50).convert("RGB").save(f"photos/{label}/{label}{number}.png")
-    results = run_page("probes")["results"]
+    results = run_page("probe")["results"]
     assert results[0].curves["high-pass"].steps
     assert set(results.trials.groupby("condition").size()) == {6}
 
 
-def test_reference(stand_in):
+def test_commands(stand_in):
     stand_in("HuggingFaceTB/SmolVLM-500M-Instruct", "vlm")
-    results = run_page("reference")["results"]
+    results = run_page("commands")["results"]
     assert [(result.prompt, result.n) for result in results] == [("neutral", 60), ("texture", 60)]
     assert len(results.trials) == 120
 
@@ -96,6 +95,7 @@ def test_report(stand_in):
     vlmbias.measure(stand_in("a", "siglip"))
     results = vlmbias.measure(stand_in("second-model", "timm"))
     run_page("report", results=results)
+    assert Path("bias.pdf").read_bytes().startswith(b"%PDF")
     assert "second-model" in Path("report.html").read_text()
     assert {path.suffix for path in Path("paper").glob("[!.]*")} == {
         ".pdf",
@@ -115,11 +115,11 @@ def test_run_folder():
     assert len(run_page("run-folder", pandas=pandas)["trials"]) == 2 * 32
 
 
-def test_steering(monkeypatch, capsys):
+def test_steer_with_prompts(monkeypatch, capsys):
     sets = [vlmbias.load_stimuli(spec) for spec in ("cue-conflict", write_set(Path("mine")))]
     oracle = Oracle([stimulus for each in sets for stimulus in each.stimuli])
     for function in (vlmbias.steer, vlmbias.measure):  # the snippet leaves the model to their first default
         monkeypatch.setattr(function, "__defaults__", (oracle, *function.__defaults__[1:]))
-    names = run_page("steering")
+    names = run_page("steer-with-prompts")
     assert [result.bias["texture"] for result in names["asked"]] == [0, 1, 0]
     assert "n=24, accuracy=1.0, bias={'shape': 0.0, 'texture': 1.0}" in capsys.readouterr().out

@@ -223,8 +223,9 @@ def test_every_key_of_the_json_is_an_attribute_of_what_python_returns(cli, image
     cli(*command)  # so that neither of the two below computes a trial
     printed, found = cli(*command).json, search(LISTENER, images, "run", budget=3, method=method)
     assert {key: to_jsonable_python(getattr(found, key)) for key in printed} == printed
-    paragraph = (ROOT / "docs" / "steering.md").read_text().partition("`--json` prints")[2].partition("the settings")[0]
-    assert {"verdict", "winner"} < set(re.findall(r"`(\w+)`", paragraph)) <= set(printed)
+    section = (ROOT / "docs/reference/json.md").read_text().partition("## steer")[2].partition("\n## ")[0]
+    keys = " ".join(re.findall(r"^\|(.*?)\|", section, re.MULTILINE))
+    assert {"verdict", "winner"} < set(re.findall(r"`(\w+)`", keys)) <= set(printed)
     assert str(found).startswith("Steering(steered, winner=")
 
 

@@ -106,7 +106,8 @@ def test_a_truncated_image_is_named_before_the_model_loads(tmp_path):
 
 
 def test_the_commands_of_the_page_on_own_stimuli(cli, tmp_path):
-    blocks = re.findall(r"```(\w+)\n(.*?)```", (REPOSITORY / "docs/own-stimuli.md").read_text("utf-8"), re.DOTALL)
+    page = (REPOSITORY / "docs/how-to/own-stimuli.md").read_text("utf-8")
+    blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
     root = write_images(tmp_path / "my-stimuli", *(f"images/00{number}.jpg" for number in range(1, 7)))
     (root / "manifest.csv").write_text(dict(blocks)["csv"])
     (root / "card.toml").write_text(dict(blocks)["toml"])

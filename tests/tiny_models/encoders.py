@@ -64,11 +64,11 @@ def _scrambled(model):
     return model.eval()
 
 
-def clip_like(kind):
+def clip_like(kind, vision_depth=2):
     """A model and its processor. As in SigLIP 2's checkpoints, both SigLIPs have a tokenizer that keeps case."""
     torch.manual_seed(0)
     tower = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    vision = tower | {"image_size": 32, "patch_size": 16}
+    vision = tower | {"image_size": 32, "patch_size": 16, "num_hidden_layers": vision_depth}
     if kind == "clip":
         letters = [chr(code) for code in range(33, 127)]
         tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]

@@ -1,4 +1,4 @@
-"""The generation defaults that each family's checkpoints come with. docs/families.md says where they were found."""
+"""The generation defaults that each family's checkpoints come with. docs/reference/families.md has their sources."""
 
 import json
 

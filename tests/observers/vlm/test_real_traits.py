@@ -1,4 +1,4 @@
-"""Each family as its published checkpoints have it. docs/families.md says where the expected values come from.
+"""Each family as its published checkpoints have it. docs/reference/families.md has the sources of the values.
 
 Opening a model loads no weights, so a tiny one's folder can be given the real image settings and dtype.
 """
