@@ -30,7 +30,7 @@ def test_free_text():
     assert bare.wording("letter").with_options(["{x}"]).startswith("What is {0} it?\nA. {x}\n")
     assert (opened.wording("label").instruction, opened.wording("label").opening) == ("What is behind?", "A pattern of")
     assert template.wording("zero-shot").templates == ("a toy {label}",)
-    with pytest.raises(InputError, match="only for label, caption"):
+    with pytest.raises(InputError, match="only for label, reasoned, caption"):
         opened.wording("letter")
 
 

@@ -1,5 +1,7 @@
 """A system prompt, a worked example and reasoning at once, against plain transformers on real weights."""
 
+import re
+
 import numpy as np
 import torch
 from PIL import Image
@@ -38,10 +40,10 @@ def check(block, stimuli, model, processor, lead_in):
         prompt = processor.apply_chat_template(messages, add_generation_prompt=True) + opening
         return processor(text=prompt, images=images, do_image_splitting=False, return_tensors="pt")
 
-    # Which rotation the example got is left to the code, and its answer is worked out here.
+    # The letter that the example's answer has is left to the code. Its options follow from that and its shape.
+    answer = re.search(r"ssistant: ((?:Answer: )?[ABC])", condition.rendered[0])[1]
     rotations = (labels[turn:] + labels[:turn] for turn in range(3))
-    options = next(each for each in rotations if question(each, LETTER) in condition.rendered[0])
-    answer = f"{condition.settings['answer_prefix']} {'ABC'[options.index(example.partition('1')[0])]}".strip()
+    options = next(each for each in rotations if example.startswith(each["ABC".index(answer[-1])]))
     turns = [("system", False, SYSTEM), ("user", True, question(options, LETTER)), ("assistant", False, answer)]
     turns.append(("user", True, question(labels, REASON)))
     if (key := (example, trial["id"], *turns, lead_in)) not in _KNOWN:
