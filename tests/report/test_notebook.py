@@ -34,7 +34,8 @@ def test_results_and_comparisons_show_their_figures(stimuli, tmp_path):
     figure = found.plot(tmp_path / "bias.png", width=3.3)
     assert Image.open(tmp_path / "bias.png").width == 990
     bias = figure.axes[0]
-    assert [label.get_text() for label in bias.get_yticklabels()] == ["neutral", asked]
+    assert [label.get_text().split() for label in bias.get_yticklabels()] == [["neutral"], asked.split()]
+    assert bias.get_position().width > 0.25
     assert [line.get_xdata()[0] for line in bias.lines if line.get_marker() == "o"] == [100, 0]
     assert "image/png" in DisplayFormatter().format(figure)[0]
     with pytest.raises(vlmbias.InputError, match="jpg"):

@@ -1,5 +1,6 @@
 """Any results side by side: each one's bias and accuracy, with their intervals."""
 
+import textwrap
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
@@ -7,12 +8,16 @@ from matplotlib.figure import Figure
 from vlmbias.analysis import Result
 from vlmbias.report.plots.style import COLOURS, GREY, bias_or_accuracy, new_figure, percent_axis, short, whisker
 
+_LINE = 17  # characters of a name, which leaves room for both panels in one column of a page
+
 
 def overview_figure(names: Sequence[str], results: Sequence[Result]) -> Figure:
     """The results must have the same cues. One that has no bias says so in its place."""
     cues = results[0].cues
     panels = [cues[0], None] if len(cues) > 1 else [None]
-    figure = new_figure(0.65 + 0.24 * len(results))
+    # A condition's name is broken between its parts first.
+    lines = [textwrap.wrap(short(name, 3 * _LINE).replace("+", " +"), _LINE) or [""] for name in names]
+    figure = new_figure(0.65 + (0.11 + 0.13 * max(map(len, lines))) * len(results))
     all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, cue in zip(all_axes, panels, strict=True):
         for place, result in enumerate(results):
@@ -28,6 +33,6 @@ def overview_figure(names: Sequence[str], results: Sequence[Result]) -> Figure:
         axes.set_xticks([0, 50, 100])
         axes.grid(axis="x")
         axes.tick_params(axis="y", length=0)
-    all_axes[0].set_yticks(range(len(results)), [short(name, 40) for name in names])
+    all_axes[0].set_yticks(range(len(results)), ["\n".join(own) for own in lines])
     all_axes[0].set_ylim(len(results) - 0.4, -0.6)
     return figure
