@@ -69,9 +69,7 @@ class Condition:
             content["intervention"] = self.intervention.record
         if self.shots:
             content["shots"] = self.shots.in_key
-        key, examples = content_key(content)[:16], self.shots.lists[0] if self.shots else ()
-        if self.shots:
-            content["shots"] = {**self.shots.in_key, **self.shots.details}
+        examples = self.shots.lists[0] if self.shots else ()
         asked = [self.prompt.name, self.system and _system_name(self.system), self.shots.name if self.shots else ""]
         change = self.intervention.name if self.intervention else None
         counts = [f"{name}={n}" for name, n in (("orders", self.orders or 1), ("repeats", self.repeats)) if n > 1]
@@ -82,12 +80,13 @@ class Condition:
             {
                 "name": "+".join(filter(None, [*asked, spec, change, heat, *counts, *marks])),
                 "has_learned_sources": has_learned_sources,
-                "key": key,
+                "key": content_key(content)[:16],
                 "prompt": self.prompt.name,
                 "orders": orders,
                 "repeats": self.repeats,
                 "rendered": [readout.render(Ask(wording, order, examples=examples)) for order in orders if knows_text],
                 **content,
+                "shots": {**self.shots.in_key, **self.shots.details} if self.shots else None,
             }
         )
 

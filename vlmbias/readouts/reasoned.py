@@ -49,11 +49,14 @@ class Reasoned(Letter):
             table[row][column] = scores and replace(by_label(scores, asks[column]), response=text)
         return table
 
+    def _request(self, ask: Ask) -> str:
+        """What the user says beside the stimulus."""
+        return ask.wording.with_options(rotated(self.labels, ask.order), ask.wording.reasoning)
+
     def _first(self, ask: Ask) -> Question:
-        wording = ask.wording
         return Question(
-            wording.with_options(rotated(self.labels, ask.order), wording.reasoning),
-            wording.opening,
+            self._request(ask),
+            ask.wording.opening,
             seed=ask.seed if self.samples else 0,
             earlier=self.question(ask).earlier,
             thinks=True,
@@ -63,4 +66,4 @@ class Reasoned(Letter):
     def _second(self, ask: Ask, reasoning: str) -> Question:
         # A template drops the think block of an earlier turn, so the reasoning goes back as plain text.
         later = without_thinking_marks(reasoning) or _NOTHING_SAID, LETTER_REQUEST
-        return replace(self.question(ask), text=self._first(ask).text, later=later)
+        return replace(self.question(ask), text=self._request(ask), later=later)

@@ -1,7 +1,6 @@
 """Results as tables and plots in a notebook."""
 
 import base64
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -45,7 +44,7 @@ def as_html(found: Shown) -> str:
 def main_figure(found: Shown, file: str | Path | None, width: float | None) -> Figure:
     kind = user_path(file).suffix.lower().removeprefix(".") if file is not None else "png"
     refuse_unknown("kind of figure file", [kind], FIGURE_FORMATS)
-    if width is not None and not (math.isfinite(width) and _WIDTHS[0] <= width <= _WIDTHS[1]):
+    if width is not None and not _WIDTHS[0] <= width <= _WIDTHS[1]:
         raise InputError(f"The width is in inches, from {_WIDTHS[0]} to {_WIDTHS[1]}, not {width:g}.")
     with paper_style():
         drawn = [each.draw for section in _sections(found) for each in section.exhibits if each.draw]

@@ -124,9 +124,11 @@ class TransferPlan:
         by_id = {each.id: each for each in searched.stimuli}
         if stimuli is searched:
             return [by_id[id] for id in halves.held_out]
-        used: StimuliUsed | None = stimuli_used(searched, [by_id[id] for id in halves.search])
+        used: StimuliUsed | None
         if found.intervention_file:
             used = Provenance.of(Intervention.read(found.intervention_file))
+        else:
+            used = stimuli_used(searched, [by_id[id] for id in halves.search])
         met = met_before(used, stimuli, stimuli.stimuli)
         drawn = stimuli.sample(None, found.seed)
         if not (left := [each for each in drawn if each.is_conflict and each.id not in met]):
