@@ -11,6 +11,7 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from vlmbias.observers.compute.attention import attention
 from vlmbias.observers.compute.patching import replaced
 
 _MLP_ROWS = 1024  # at a time, since the system must supply fresh pages for each much larger tensor
@@ -43,6 +44,7 @@ class _CpuKernels(TorchFunctionMode):
         self._has_room = sum(weight.nbytes for weight in weights) < psutil.virtual_memory().total / 8
         self._uses_mkl = self._has_room and _mkl_is_faster()
         self._mlps = [m for m in model.modules() if fuses and type(m).__name__ in _TWO_LAYER_MLPS]
+        self._replaces_attention = has_bfloat16 and not torch.cpu._is_amx_tile_supported()
         self._patches = ExitStack()
 
     def __enter__(self) -> Any:
@@ -57,6 +59,8 @@ class _CpuKernels(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is functional.linear and not kwargs and self._is_packable(*args[1:]):
             return self._linear(*args)
+        if func is functional.scaled_dot_product_attention and self._replaces_attention:
+            return attention(*args, **kwargs or {})
         if func is functional.multi_head_attention_forward and torch.is_grad_enabled():
             # With frozen weights and a transposed input, torch would copy the weights once for each token.
             packed = {id(tensor): tensor.contiguous() for tensor in args[:3]}
