@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from PIL import Image
 
-from vlmbias import Observer, Scores
+from vlmbias import Observer, Question, Scores
 
 LABELS = ("ant", "bee", "cow", "doe")
 
@@ -40,3 +40,15 @@ class PixelReader(Observer):
         self.asked.append((pixel, question.text))
         seen = LABELS[round(pixel["texture" in question.text] / 60) % len(LABELS)]
         return Scores(np.log([0.7 if option == seen else 0.09 for option in options]))
+
+
+class Checkpoint(PixelReader):
+    """Follows the first cue in the copies up to `copies`, and the second in the others."""
+
+    def __init__(self, copies=0):
+        super().__init__()
+        self.copies, self.revision = copies, str(copies)
+
+    def _scores(self, image, question, options):
+        follows_first = image.getpixel((0, 0))[2] <= self.copies and "texture" not in question.text
+        return super()._scores(image, Question("" if follows_first else "texture"), options)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from vlmbias.credentials import hide_credentials
 from vlmbias.readout_kinds import readout_kind
+from vlmbias.values import Values
 
 FORMAT_VERSION = 3
 """The newest that can be read. An older folder gets it along with its first new condition or trial."""
@@ -168,6 +169,20 @@ class ConditionRecord(BaseModel):
         self.planned = ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))
 
 
+class CallRecord(BaseModel):
+    """A call of `measure`, `steer` or `probe` on the folder."""
+
+    command: str | None
+    """None if it was given something that cannot be typed, such as a loaded model."""
+    function: str
+    arguments: dict[str, Any]
+    files: dict[str, str]
+    """The text of each prompt file and phrase file."""
+    working_folder: str
+    version: str
+    commit: str | None
+
+
 class RunRecord(BaseModel):
     format_version: int = FORMAT_VERSION
     observer: ObserverRecord
@@ -179,4 +194,16 @@ class RunRecord(BaseModel):
     versions: dict[str, str] = {}
     served: dict[str, ServedModel] = Field(default={}, exclude_if=operator.not_)
     """The model and the judges that are at endpoints, each under `NAME at ADDRESS`."""
+    name: str | None = Field(default=None, exclude_if=operator.not_)
+    """What results call the model, if the user has named it."""
+    values: Values = Field(default={}, exclude_if=operator.not_)
+    calls: list[CallRecord] = Field(default=[], exclude_if=operator.not_)
+    edition: int = Field(default=0, exclude_if=operator.not_)
+    """How often the set has changed. The run as it was before each change is in `earlier/1`, `earlier/2` and so on."""
+    is_changing: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether the last of those changes was begun and not finished."""
     conditions: list[ConditionRecord] = []
+
+    @property
+    def model(self) -> str:
+        return self.name or self.observer.model

@@ -13,12 +13,17 @@ from vlmbias.interventions import INTERVENTION_NAME, NOT_HELD_OUT
 from vlmbias.readout_kinds import ReadoutKind, readout_kind
 from vlmbias.records import ConditionRecord, RunRecord
 from vlmbias.storage.files import content_key
+from vlmbias.values import Values
 
 # A prefix keeps users' names for cues, labels and columns apart from ours and from each other.
 CUE = "cue:"
 SOURCE = "source:"
 COLUMN = "column:"
 LOGP = "logp:"
+DISPLAY = "display"
+"""In a folder's table of stimuli: how a file became pixels, where a card says so."""
+ABSENT = "(none)"
+"""In place of a label, for a cue that the stimulus does not show."""
 
 FLAGS = ("cut_off", "judged")
 """The columns that say yes or no about a reply."""
@@ -53,7 +58,7 @@ class Block:
     - `id`: the stimulus's path within its set, and `image`, that file's stem
     - `order`: the places by which the options were rotated, and `repeat`; both count from 0
     - `response`: the generated text; `pred_label`, missing in an invalid trial; `pred_conf`
-    - `cue:<cue>`: the stimulus's label for each cue
+    - `cue:<cue>`: the stimulus's label for each cue, or `ABSENT`
     - where known, `source:<cue>`, the source image of a cue, and `column:<name>`, a manifest's other columns
     - where the readout scores labels, `logp:<label>` for every label; NaN is unknown
     - for generated text, where known, `cut_off`: whether it ran into the token limit
@@ -74,6 +79,8 @@ class Block:
     perturbation: str | None = None
     missing: int = 0
     """Trials that were planned and are not there."""
+    values: Values = field(default_factory=dict)
+    """The user's own, such as a training step."""
     origin: Origin | None = field(default=None, repr=False)
     """None for a log or an export."""
 
@@ -92,6 +99,12 @@ class Block:
         """What the condition's name says besides its prompt and perturbation, such as `orders=4`."""
         _, *parts = self.condition.removeprefix(self.prompt or "").split("+")
         return [part for part in parts if part != self.perturbation]
+
+    @property
+    def plain_condition(self) -> str:
+        """Its name, less what a folder adds only if it already has that name under another readout or order."""
+        added = {self.readout, "orders=1", "orders=balanced"}.intersection(self.qualifiers)
+        return "+".join(part for place, part in enumerate(self.condition.split("+")) if not place or part not in added)
 
     @property
     def image_size(self) -> int | None:

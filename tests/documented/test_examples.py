@@ -14,6 +14,7 @@ import pytest
 
 import vlmbias
 from tests.processes import ROOT
+from tests.report.pages import compiled
 from vlmbias.options import DEFAULT_MODEL
 from vlmbias.storage.files import file_digest
 from vlmbias.study.design import read_study
@@ -89,6 +90,21 @@ def test_steering_prompts(example, run_script):
     names = run_script(example, "python:tests.documented.oracle:Oracle")
     assert (names["found"].neutral.bias["texture"], names["found"].best.bias["texture"]) == (0, 1)
     assert [result.n for result in names["noisy"]] == [30, 30]
+
+
+def test_factorial(run_script):
+    (effect,) = run_script(EXAMPLES / "factorial.py")["results"].factors
+    assert effect.groups == ("16", "44") and effect.bias.difference < 0  # a larger word draws SigLIP from the drawing
+    assert {"by-font-size.pdf", "controls.table.tex"} <= {path.name for path in Path("paper").iterdir()}
+    assert "font size (px)" in compiled(Path("paper"))
+
+
+def test_checkpoints(run_script):
+    outcome = run_script(EXAMPLES / "checkpoints.py")["outcome"]
+    biases = {model.results[0].values["step"]: model.results[0].bias["shape"] for model in outcome.models}
+    assert list(biases) == [0, 10, 20, 40] and biases[0] < 0.2 and biases[40] > 0.8
+    assert {"series-step.pdf", "ranked-runs.table.tex"} <= {path.name for path in Path("paper").iterdir()}
+    assert "training step" in compiled(Path("paper"))
 
 
 def test_paper_figure(stand_in):

@@ -55,6 +55,19 @@ def test_compare(data, cli):
     assert names["pair"].difference["shape"] == pytest.approx(shape / (shape + texture) - 1)
 
 
+def test_experiments():
+    table = run_page(
+        "experiments", checkpoints=[(step, Oracle(vlmbias.load_stimuli("shapes").stimuli)) for step in (0, 5)]
+    )["table"]
+    assert (sorted(table["step"]), table["shift"].dropna().tolist()) == ([0, 5], [0])
+    assert Path("paper/series-step.pdf").is_file()
+
+
+def test_own_stimuli():
+    stimuli = run_page("own-stimuli", first=Image.new("L", (4, 4)), second=Image.new("L", (4, 4), 9))["stimuli"]
+    assert (stimuli.name, stimuli.cues, len(stimuli.labels)) == ("mine", ("form", "coat"), 3)
+
+
 def test_own_model(stand_in):
     stand_in("google/siglip-base-patch16-224", "siglip")
     names = run_page("own-model", ask_my_model=lambda image, text: "It is a cat.")

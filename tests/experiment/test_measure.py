@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
 
 import vlmbias
 from tests.simulated import LABELS, PixelReader, write_set
@@ -90,14 +89,11 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("change", ["name", "revision", "image"])
-def test_another_model_or_image_is_refused_and_nothing_is_touched(measure, stimuli, tmp_path, change):
+@pytest.mark.parametrize("change", ["name", "revision"])
+def test_another_model_is_refused_and_nothing_is_touched(measure, tmp_path, change):
     measure()
     before, other = snapshot(tmp_path / "run"), PixelReader()
-    if change == "image":
-        Image.new("RGB", (32, 32), "white").save(stimuli / "ant1-bee1.png")
-    else:
-        setattr(other, change, "other")
+    setattr(other, change, "other")
     with pytest.raises(InputError, match="Choose another --out"):
         measure(other)
     assert snapshot(tmp_path / "run") == before

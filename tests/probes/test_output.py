@@ -104,7 +104,7 @@ def test_curves_show_the_figures_and_names_stay_text():
 
 def test_an_unfinished_probe_is_marked_or_not_drawn(capsys):
     part = probe_results(frequency_blocks(first(160), first(80), first(40), missing=5))
-    assert "toy (n = 200, unfinished)" in texts(probe_figures(part)[0][1])
+    assert "Warnings: incomplete (toy)" in probe_figures(part)[0][0]
 
     empty = [each.only([]) for each in band_blocks([0] * 7, missing=200)]
     results = probe_results(empty)
@@ -132,4 +132,4 @@ def test_two_runs_of_one_model_are_told_apart(capsys):
     drawn = [texts(figure) for _, figure in probe_figures(results)]
     assert "photos (n = 200)" in drawn[0]
     assert "drawings (n = 200)" in drawn[1]
-    assert any(text.endswith("cycles (extrapolated)") for text in drawn[0])
+    assert "fit extrapolated" in probe_figures(results)[0][0]

@@ -4,9 +4,14 @@ import base64
 import csv
 import io
 import json
+import os
 import re
+import shutil
+import subprocess
 from html.parser import HTMLParser
 from xml.etree import ElementTree
+
+import pytest
 
 from vlmbias.report.gathering import gather
 
@@ -45,6 +50,18 @@ class Page(HTMLParser):
 
 def decoded(address):
     return base64.b64decode(address.partition(";base64,")[2])
+
+
+def compiled(folder):
+    """The text of a two-column paper that holds every captioned figure and table of the folder."""
+    if not all(map(shutil.which, ("pdflatex", "pdftotext"))):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("pdflatex or pdftotext is not installed")
+    floats = [rf"\input{{{path.name}}}\clearpage" for path in sorted(folder.glob("*.*.tex"))]
+    start = [r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}", r"\begin{document}"]
+    (folder / "paper.tex").write_text("\n".join([*start, *floats, r"\end{document}"]))
+    log = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper.tex"], cwd=folder, capture_output=True)
+    assert log.returncode == 0, log.stdout.decode(errors="replace")[-2000:]
+    return subprocess.check_output(["pdftotext", folder / "paper.pdf", "-"], text=True)
 
 
 def chapters_of(*sources, names=(), calibrate=False, reference=True):

@@ -10,6 +10,8 @@ from tests.analysis.blocks import block_of, drawn, words_of
 from tests.report.pages import Page, chapters_of
 from tests.scoring.runs import save_run
 from tests.simulated import PixelReader, write_set
+from vlmbias.report.inference import Inference
+from vlmbias.report.layout import Layout
 from vlmbias.report.sections import sections
 from vlmbias.runs.logs.humans import fetch_humans
 from vlmbias.scoring import load_inputs
@@ -24,7 +26,7 @@ def names(chapters):
 
 
 def titles(chapter, reference=True):
-    return [section.title for section in sections(chapter, None, reference=reference)]
+    return [section.title for section in sections(Inference(chapter, Layout()), None, reference=reference)]
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +64,7 @@ def test_a_calibrated_result_is_reported_as_calibrated():
 
 def test_a_run_with_no_trials_has_only_its_warning(tmp_path):
     report = vlmbias.write_report(save_run(tmp_path / "run", drawn(0), skip=80), tmp_path / "r.html")
-    assert [title for _, title in report.sections] == ["Summary"]
+    assert [title for _, title in report.sections] == ["Findings", "Summary"]
     assert Page(report.path).table("summary")[0]["warnings"] == "incomplete"
 
 
@@ -80,13 +82,26 @@ def test_the_real_set_gets_cached_people_and_published_models(data, llava, cache
     options = {"stimuli": data / "cue-conflict", "gallery": 12}
     page = Page(vlmbias.write_report([run, data / LLAVA], tmp_path / "r.html", **options).path)
     biases = {row["observer"]: float(row["shape bias (%)"]) for row in page.table("summary")}
-    assert biases == pytest.approx({"copy": 61.40, "llava_1_5_7b": 61.40, "human": 95.87}, abs=0.005)
+    assert biases == pytest.approx({"copy": 61.40, "LLaVA 1.5 7B": 61.40, "human": 95.87}, abs=0.005)
     kappas = [float(row["error consistency"]) for row in page.table("consistency-with-people")]
     assert kappas == pytest.approx([0.235, 0.235, 0.331], abs=0.0005)
     assert {"1.00", "0.33"} <= set(page.texts("error-consistency"))
     assert {"GPT-4V", "copy", "human"} <= set(page.texts("among-published"))
+    assert page.texts("among-published").count("LLaVA 1.5 7B") == 1
+    assert "12,800 trials of 10 people tested by Geirhos" in page.html and "log that Gavrikov et al." in page.html
     assert "CC BY-SA 4.0" in page.html and "CC BY 4.0" in page.html
     assert len(page.thumbnails) == 12
+
+
+def test_published_logs_get_their_models_names_and_appear_once(data, tmp_path):
+    copy = shutil.copy(data / LLAVA, tmp_path / "mine.csv")
+    logs = [
+        data / LLAVA,
+        copy,
+        data / "published/classifier/resnet50.csv",
+        data / "published/clip/clip_RN50_openai_CLS.csv",
+    ]
+    assert names(chapters_of(*logs, reference=False)) == [["LLaVA 1.5 7B", "ResNet-50 (timm)", "CLIP ResNet-50"]]
 
 
 def test_one_pair_has_one_error_consistency_though_one_row_saw_the_non_conflicts(data, llava, tmp_path):
@@ -120,14 +135,14 @@ def test_a_comparison_with_the_published_says_how_the_options_were_ordered(cli, 
     run = save_run(tmp_path / "run", rotated, digest=lambda id: file_digest(data / "cue-conflict" / id))
     note = "were in one fixed order, and yours were rotated from stimulus to stimulus. --orders 1 follows"
     assert note in " ".join(cli("score", run, "--published").out.split())
-    standing = next(each for each in sections(chapters_of(run)[0], None, reference=True) if each.title == STANDING)
+    (standing,) = sections(Inference(chapters_of(run)[0], Layout(sections="published")), None, reference=True)
     assert note in standing.exhibits[0].caption
 
 
 def test_a_namesake_of_the_real_set_gets_neither(data, llava, cache, tmp_path):
     fetch_humans("human", local=data / "human" / "neutral")
     namesake, real = chapters_of(save_run(tmp_path / "run", llava, name="cue-conflict"), data / LLAVA)
-    assert names([namesake, real]) == [["copy"], ["llava_1_5_7b", "human"]]
+    assert names([namesake, real]) == [["copy"], ["LLaVA 1.5 7B", "human"]]
     assert STANDING not in titles(namesake)
     assert (exported := chapters_of(llava)[0]).known is None
     assert STANDING not in titles(exported)

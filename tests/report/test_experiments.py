@@ -49,7 +49,7 @@ def test_each_probe_is_a_section_and_its_steps_are_no_rows(tmp_path):
 
 def test_a_steering_folder_shows_its_fronts_and_tests_and_not_its_candidates(steered, tmp_path):
     page = Page(vlmbias.write_report(steered[0].folder, tmp_path / "r.html", names=["m"]).path)
-    assert [row["observer"] for row in page.table("summary")] == ["m"]
+    assert [row["observer"] for row in page.table("summary")][:2] == ["m", "m, winner toward texture (held out)"]
     tested = {row["winner"]: row for row in page.table("steering-held-out")}
     assert len(tested) == 2
     for outcome in steered:

@@ -1,6 +1,7 @@
 """The page and its files, on runs whose figures are known by design."""
 
 import io
+import re
 import subprocess
 import sys
 
@@ -9,12 +10,16 @@ import pytest
 from PIL import Image
 
 import vlmbias
-from tests.report.pages import HOSTILE, Page
+from tests.report.pages import HOSTILE, Page, compiled
 
 
 def test_sections_without_data_are_left_out(report):
     assert [title for _, title in report.sections] == [
+        "Findings",
         "Summary",
+        "Controls",
+        "Ranked prompts",
+        "Paired tests",
         "Bias by class",
         "Bias against accuracy",
         "Error consistency",
@@ -33,8 +38,9 @@ def test_the_summary_has_the_figures_and_the_warnings(report, page, run):
     for result in vlmbias.score(run):
         assert result.warnings
         assert all(any(warning.message in shown for shown in report.warnings) for warning in result.warnings)
-    assert page.html.count('class="warning"') == len(report.warnings)
-    assert "reader neutral (few stimuli)" in page.texts("bias-by-class")
+    assert re.search(r'>reader neutral</td>.*</tr>\n<tr class="advice">.*With fewer than 30 stimuli', page.html)
+    assert not [text for figure in page.figures for text in page.texts(figure) if "few stimuli" in text]
+    assert "Warnings: few stimuli (all)" in page.html
 
 
 def test_published_models_stay_away_from_other_stimuli(page):
@@ -59,13 +65,18 @@ def test_each_figure_and_table_is_saved_in_three_formats(report, page):
     tables = {name.removesuffix(".csv") for name in page.files if name.endswith(".csv")}
     assert set(files) == {
         "methods.txt",
-        *(f"{name}.{kind}" for name in page.figures for kind in ("pdf", "svg", "png")),
-        *(f"{name}.{kind}" for name in tables for kind in ("csv", "md", "tex")),
+        *(f"{name}.{kind}" for name in page.figures for kind in ("pdf", "svg", "png", "figure.tex")),
+        *(f"{name}.{kind}" for name in tables for kind in ("csv", "md", "tex", "table.tex")),
     }
     for name in page.figures:
         assert b"/FontFile2" in files[f"{name}.pdf"], "TrueType text can be edited, and journals refuse Type 3"
         assert b"/Type3" not in files[f"{name}.pdf"]
         assert Image.open(io.BytesIO(files[f"{name}.png"])).info["dpi"] == pytest.approx((300, 300), abs=0.1)
+
+
+def test_the_latex_compiles(report):
+    text = compiled(report.files[0].parent)
+    assert "Paired tests: second minus first" in text and "alert(1)" in text
 
 
 def test_the_command_gives_the_same_file_whatever_the_users_matplotlibrc(cli, run, tmp_path):
@@ -94,6 +105,10 @@ def test_the_command_gives_the_same_file_whatever_the_users_matplotlibrc(cli, ru
         (["--out", "r.html", "--name", "a", "--name", "b"], "one name for each source"),
         (["--out", "r.html", "--stimuli", "nowhere"], "not on this machine"),
         (["--out", "r.html", "--stimuli", "cue-conflict"], "downloads nothing"),
+        (["--out", "r.html", "--by", "shpe"], "Did you mean 'shape'"),
+        (["--out", "r.html", "--against", "step"], "No run has any value"),
+        (["--out", "r.html", "--baseline", "nothing"], "against that baseline"),
+        (["--out", "r.html", "--layout", "none.toml"], "no layout file"),
         (["human", "--out", "r.html"], "vlmbias score human"),
         (["nothing.csv", "--out", "r.html"], "does not exist"),
     ],

@@ -85,7 +85,7 @@ def test_filters_are_raced_and_the_winner_is_tested_on_the_held_out_half(marked,
     again = steer(Squinter(), marked, tmp_path)
     assert (again.trials_computed, again.search, read_searches(tmp_path)) == (0, found.search, (found.search,))
     assert "Steering" in [title for _, title in vlmbias.write_report(found, tmp_path / "r.html", gallery=0).sections]
-    assert [row.block.perturbation for row in chapters_of(found)[0].rows] == [None]
+    assert [row.block.perturbation for row in chapters_of(found)[0].rows] == [None, found.winner]
     # A filter is no prompt, so guidance makes a search of its own.
     assert found.search.name not in steer(Squinter(), marked, tmp_path, "guidance").guidance.searches
 

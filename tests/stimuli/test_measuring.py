@@ -115,7 +115,9 @@ def test_the_commands_of_the_page_on_own_stimuli(cli, tmp_path):
     results = []
     for command in commands:
         if command[0] == "measure":
-            results += cli(*command, "--model", f"python:{__file__}:FirstOption", "--json").json["results"]
+            results += cli(*command, "--model", f"python:{__file__}:FirstOption", "--orders", 1, "--json").json[
+                "results"
+            ]
         else:
             assert cli(*command).status == 0
     assert (tmp_path / "sheet.png").is_file()

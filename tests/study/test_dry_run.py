@@ -71,7 +71,7 @@ def really_run(study):
             before = saved(entry.name)
             progress = carry_out(Order(entry=entry, out=study.parent / "runs", mode="run"))
             progress.pending = saved(entry.name) - before
-            found.append(progress.model_dump(exclude={"ids"}) | {"results": []})
+            found.append(progress.model_dump(exclude={"shown"}) | {"results": []})
     return found
 
 

@@ -69,7 +69,7 @@ def test_a_study_goes_on_past_models_that_fail(cli, study):
 def test_the_figures_are_those_of_the_file_as_it_is_now(cli, study, monkeypatch):
     """The folders also hold the trials of a higher limit, and one model goes by two names."""
     reported = []
-    monkeypatch.setattr("vlmbias.report.write_report", lambda blocks, out, title: reported.extend(blocks))
+    monkeypatch.setattr("vlmbias.report.write_report", lambda blocks, out, **_: reported.extend(blocks))
     vlmbias.measure(READER, study.parent / "one", out=study.parent / "runs" / "first" / "one")
     study.write_text(
         f'''stimuli = ["one", "two"]

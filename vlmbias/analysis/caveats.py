@@ -63,7 +63,7 @@ def _sample(block: Block, result: Result) -> Iterator[Caveat]:
             "Use fewer --shots, or another set as --reference.",
         )
     if result.n == 0:
-        if result.left_out:
+        if result.left_out and not (result.group is not None and result.controls):
             message = "No stimulus here has cues that conflict. Check the set with `vlmbias stimuli check`."
             yield Caveat("no_conflicts", message)
     elif result.n < FEW:

@@ -19,9 +19,12 @@ from vlmbias.trials import Block
 _AS_IN_SHIFT = Comparison.model_fields.keys() & Shift.model_fields.keys()
 
 
-def compare_pair(first: Block, second: Block, names: Sequence[str], *, resamples: int = RESAMPLES) -> Comparison:
+def compare_pair(
+    first: Block, second: Block, names: Sequence[str], *, resamples: int = RESAMPLES, with_bias: bool = True
+) -> Comparison:
     """Compare two blocks that have the same ids and cues. `with_holm` fills in the corrected p-values."""
     shift = paired_shift(first, second, resamples=resamples)
+    shift = shift if with_bias else shift.without_bias()
     before, after = stimulus_hits(first).to_numpy(), stimulus_hits(second).to_numpy()
     consistency = error_consistency(first, second)
     among = (consistency_among(block, interval=False) for block in (first, second))
@@ -30,7 +33,7 @@ def compare_pair(first: Block, second: Block, names: Sequence[str], *, resamples
         **shift.model_dump(include=_AS_IN_SHIFT),
         first=names[0],
         second=names[1],
-        biases=(biases_if_any(first), biases_if_any(second)),
+        biases=(biases_if_any(first), biases_if_any(second)) if with_bias else (shift.bias, shift.bias),
         accuracies=(accuracy(before), accuracy(after)),
         difference=shift.bias,
         t_test_p_value=None if shift.p_value is None else t_test(before, after),

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from vlmbias.analysis.hits import label_codes, shared_source_codes, source_codes
 from vlmbias.analysis.intervals import envelope, percentiles, ratio, source_bootstrap, stimulus_bootstrap, unless_point
 from vlmbias.analysis.result import Consistency, Interval
-from vlmbias.trials import CUE, Block
+from vlmbias.trials import ABSENT, CUE, Block
 
 RESAMPLES = 2000
 
@@ -43,6 +44,7 @@ def consistency_matrix(blocks: Sequence[Block]) -> np.ndarray:
 
 def _right(block: Block, cue: str) -> pd.DataFrame:
     """How often each observer gave the cue's label, stimuli x observers, with NaN where one didn't see a stimulus."""
+    block = replace(block, trials=block.trials[block.trials[CUE + cue] != ABSENT])
     trials, answers = block.trials, label_codes(block, "pred_label")
     rows, ids = pd.factorize(trials["id"], sort=True)
     subjects = trials["subject"].fillna("") if block.is_people else np.zeros(len(trials))

@@ -23,8 +23,8 @@ def cue_codes(block: Block) -> np.ndarray:
 
 
 def is_conflict(block: Block) -> np.ndarray:
-    """For each trial, whether its stimulus's labels all differ."""
-    return np.asarray((np.diff(np.sort(cue_codes(block), axis=1), axis=1) != 0).all(axis=1))
+    """For each trial, whether its stimulus has a different label for every cue."""
+    return np.asarray((np.diff(np.sort(cue_codes(block), axis=1), axis=1, prepend=-1) != 0).all(axis=1))
 
 
 def only_conflicts(block: Block) -> Block:

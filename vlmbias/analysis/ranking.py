@@ -55,24 +55,23 @@ def ranked(results: Sequence[Result], blocks: Sequence[Block], baseline: str) ->
 
     shifts = dict(zip(tested, with_holm([shift_of(i) for i in tested]), strict=True))
 
-    def gain(i: int) -> float | None:
-        if i not in shifts:
-            return 0.0 if starts.get(i) == i else None
-        return shifts[i].bias[shifts[i].cue] if len(results[i].cues) > 1 else shifts[i].accuracy
+    def with_shift(i: int) -> Result:
+        if i not in shifts and starts.get(i) != i:
+            return results[i].model_copy(update={"warnings": [*results[i].warnings, _NO_BASELINE]})
+        warnings = [*results[i].warnings, *([_FEWER_SHARED] if ids[i] != ids[starts[i]] else [])]
+        update = {"baseline": results[starts[i]].condition, "shift": shifts.get(i), "warnings": warnings}
+        return results[i].model_copy(update=update)
 
-    rows = []
-    for members in peers.values():
-        for rank, i in enumerate(sorted(members, key=lambda i: (gain(i) is None, -(gain(i) or 0))), start=1):
-            warnings = list(results[i].warnings)
-            if i not in shifts and starts.get(i) != i:
-                warnings.append(_NO_BASELINE)
-            elif ids[i] != ids[starts[i]]:
-                warnings.append(_FEWER_SHARED)
-            update = {
-                "baseline": results[starts[i]].condition if i in starts else None,
-                "rank": None if gain(i) is None else rank,
-                "shift": shifts.get(i),
-                "warnings": warnings,
-            }
-            rows.append(results[i].model_copy(update=update))
-    return rows
+    return [row for members in peers.values() for row in in_rank_order(list(map(with_shift, members)))]
+
+
+def in_rank_order(results: Sequence[Result]) -> list[Result]:
+    """The largest gain over the baseline first, each with its `rank`. One that has no gain to show comes last."""
+
+    def gain(result: Result) -> float | None:
+        if result.shift is None:
+            return None if result.baseline is None else 0.0
+        return result.shift.bias[result.shift.cue] if len(result.cues) > 1 else result.shift.accuracy
+
+    ordered = sorted(results, key=lambda result: (gain(result) is None, -(gain(result) or 0)))
+    return [each.model_copy(update={"rank": None if gain(each) is None else n}) for n, each in enumerate(ordered, 1)]

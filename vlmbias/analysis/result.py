@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.dataclasses import dataclass
 
 from vlmbias.trials import OptionOrder
+from vlmbias.values import Values
 
 Interval = tuple[float, float]
 Shares = dict[str, float | None]
@@ -34,6 +35,48 @@ class ClassFigures(Figures):
     accuracy: float | None
     hits: Counts
     bias: Shares
+
+
+class Contrast(Figures):
+    """A difference between shares of different stimuli. It has no test if a side has only one source image of a cue."""
+
+    difference: float
+    interval: Interval | None
+    p_value: float | None
+    p_holm: float | None = None
+
+
+class ControlFigures(Figures):
+    """Stimuli that are no conflict."""
+
+    kind: str
+    """`congruent` if all their cues have one label, or `<cue> only` if they show no other."""
+    n: int
+    accuracy: float
+    interval: Interval
+    """It allows for shared source images where those are known."""
+    interference: dict[str, Contrast | None]
+    """For each cue that they show: their accuracy, less the share of conflicts that are answered with that cue."""
+
+
+class GroupDifference(Figures):
+    """The second of two groups minus the first, on their `n` conflict stimuli."""
+
+    by: str
+    groups: tuple[str, str]
+    n: tuple[int, int]
+    cue: str
+    bias: Contrast | None
+    """That cue's."""
+    accuracy: Contrast | None
+    knows_sources: bool
+
+
+class Interaction(GroupDifference):
+    """The difference between two groups in how far the second observer is from the first."""
+
+    first: str
+    second: str
 
 
 class CaptionFigures(Figures):
@@ -161,6 +204,7 @@ class Comparison(WithIntervals):
 
     first: str
     second: str
+    group: str | None = None
     n: int
     cue: str
     """The cue whose bias is tested."""
@@ -212,10 +256,16 @@ class Named(Figures):
         return f"{self.location}#{self.condition}"
 
 
+class FactorEffect(GroupDifference, Named):
+    """The difference between two groups in one observer's figures."""
+
+
 class Result(Named, WithIntervals):
     """One row of `measure` or `score`."""
 
     perturbation: str | None
+    values: Values = {}
+    """The user's own, such as a training step."""
     group: str | None
     calibrated: bool
     complete: bool
@@ -249,13 +299,14 @@ class Result(Named, WithIntervals):
     """The share of answers under rotated options that differ from the answer in the first order."""
     answer_mass: float | None
     classes: dict[str, ClassFigures]
+    controls: list[ControlFigures] = []
     captions: CaptionFigures | None
     confidence: Confidence | None
     among_people: Consistency | None
     """Error consistency within a group of people."""
     warnings: list[Caveat]
     baseline: str | None = None
-    """The condition that `shift` starts from."""
+    """The condition or the run that `shift` starts from."""
     rank: int | None = None
     shift: Shift | None = None
 

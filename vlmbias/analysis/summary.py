@@ -9,13 +9,14 @@ from vlmbias.analysis.calibration import calibrated
 from vlmbias.analysis.caveats import NO_BIAS_OVERALL, balance_caveats, caveats
 from vlmbias.analysis.certainty import confidence
 from vlmbias.analysis.consistency import consistency_among
+from vlmbias.analysis.controls import controls
+from vlmbias.analysis.groups import groups
 from vlmbias.analysis.guessing import answer_mass, biases_if_any, chance, has_bias
 from vlmbias.analysis.hits import accuracy, biases, only_conflicts, source_codes, stimulus_hits, stimulus_rows, totals
 from vlmbias.analysis.intervals import envelope, percentiles, shares, source_bootstrap
 from vlmbias.analysis.result import CaptionFigures, ClassFigures, Interval, Intervals, Result
 from vlmbias.analysis.shares import Share
-from vlmbias.errors import unknown
-from vlmbias.trials import COLUMN, CUE, SOURCE, Block, plain_name
+from vlmbias.trials import CUE, Block
 
 
 def summarise(block: Block, *, calibrate: bool = False, by: str | None = None) -> list[Result]:
@@ -34,39 +35,6 @@ def summarise(block: Block, *, calibrate: bool = False, by: str | None = None) -
     return results
 
 
-def groups(block: Block, by: str | None) -> list[tuple[str | None, Block]]:
-    """The block's trials for each value of a manifest's column, a cue, a cue's source, `order` or `subject`."""
-    if by is None or block.trials.empty:
-        return [(None, block)]
-    values = block.trials[group_column(block.trials.columns.tolist(), by)]
-    names = np.array(["" if pd.isna(value) else str(value) for value in values], dtype=object)
-    return [
-        (name, replace(block, trials=block.trials[names == name].reset_index(drop=True)))
-        for name in sorted(set(names), key=_numbers_first)
-    ]
-
-
-def group_column(columns: list[str], by: str) -> str:
-    """Which of the trials' columns `--by` means. A user's own column comes first."""
-    named = {column: column for column in columns if column in ("order", "repeat", "subject")}
-    for prefix in SOURCE, CUE, COLUMN:
-        named |= {plain_name(column): column for column in columns if column.startswith(prefix)}
-    if by in named:
-        return named[by]
-    for name, column in named.items():
-        if name.casefold() == by.strip().casefold():
-            return column
-    raise unknown("--by column", by, named)
-
-
-def _numbers_first(name: str) -> tuple[float, str]:
-    try:
-        number = float(name)
-    except ValueError:
-        number = np.inf
-    return (np.inf if np.isnan(number) else number), name
-
-
 def _figures(block: Block, group: str | None, is_calibrated: bool, *, with_bias: bool) -> Result:
     conflicts = only_conflicts(block)
     trials, table = conflicts.trials, stimulus_hits(conflicts)
@@ -82,6 +50,7 @@ def _figures(block: Block, group: str | None, is_calibrated: bool, *, with_bias:
         condition=block.condition,
         prompt=block.prompt,
         perturbation=block.perturbation,
+        values=block.values,
         group=group,
         calibrated=is_calibrated,
         complete=block.complete,
@@ -106,6 +75,7 @@ def _figures(block: Block, group: str | None, is_calibrated: bool, *, with_bias:
         flip_share=_flip_share(trials),
         answer_mass=answer_mass(block),
         classes=_classes(block, table, with_bias),
+        controls=controls(block),
         captions=_captions(block),
         confidence=confidence(conflicts),
         among_people=consistency_among(block),

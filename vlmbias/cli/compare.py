@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from vlmbias.cli.flags import Calibrate, Json, Reparse
+from vlmbias.cli.flags import By, Calibrate, Json, Reparse
 from vlmbias.cli.output import print_fitted, print_json, print_warnings, print_wrapped, say
 from vlmbias.formats import kappa_text, p_text, percent, points
 
@@ -20,6 +20,7 @@ def compare(
     reparse: Reparse = False,
     calibrate: Calibrate = False,
     pair_by_name: bool = False,
+    by: By = None,
     json: Json = False,
 ) -> None:
     """Test whether observers differ, on the stimuli that they share.
@@ -33,8 +34,9 @@ def compare(
         Pair files that have one name, even if the sources saw different images, such as photos and their edges.
     """
     from vlmbias import scoring
+    from vlmbias.cli.group_results import print_comparisons_by_group
 
-    found = scoring.compare(*sources, reparse=reparse, calibrate=calibrate, pair_by_name=pair_by_name)
+    found = scoring.compare(*sources, reparse=reparse, calibrate=calibrate, pair_by_name=pair_by_name, by=by)
     if json:
         print_json(found.to_json())
         return
@@ -42,8 +44,10 @@ def compare(
         print_wrapped(f"Calibrated: {', '.join(calibrated)}", style="bold")
     if len(found.names) == 2:
         _print_pair(found[0])
-    else:
+    elif len(found.names) > 2:
         _print_many(found)
+    if by is not None:
+        print_comparisons_by_group(found)
 
 
 def _print_pair(pair: "Comparison") -> None:

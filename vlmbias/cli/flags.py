@@ -33,6 +33,19 @@ StoredSize = Annotated[
     bool, about("Perturb the images at their own size. By default their short side is first brought to 224 px.")
 ]
 Repeatable = Annotated[list[str], Parameter(show_default=False)]
+ModelName = Annotated[
+    str | None, about("What results call the model. With its values, it also names the default run folder.")
+]
+RunValues = Annotated[
+    list[str],
+    about("A value of your own for this run, such as step=1000, to plot against. Repeatable.", name="--value"),
+]
+By = Annotated[
+    str | None, about("Split the results by a manifest's column or a cue, and test the groups. a,b crosses two.")
+]
+BaselineName = Annotated[
+    str | None, about("What to test every row against: a prompt such as neutral, a run folder, or RUN#condition.")
+]
 ReadoutName = Annotated[
     str | None, about(f"How the model's answer is taken: {', '.join(READOUTS)}. The default suits the model.")
 ]
@@ -54,6 +67,8 @@ class ExperimentOptions:
     calibrate: Calibrate = False
     seed: int = 0
     """The seed for the sample, the worked examples, perturbations and sampled replies."""
+    name: ModelName = None
+    values: RunValues = field(default_factory=list)
     out: Path | None = None
     """The run folder. The default is runs/<model>/<stimuli>."""
 

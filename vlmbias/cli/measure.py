@@ -3,6 +3,8 @@
 from typing import Annotated
 
 from vlmbias.cli.flags import (
+    BaselineName,
+    By,
     Classes,
     Cues,
     ExperimentFlags,
@@ -51,8 +53,8 @@ def measure(
         bool, about("Keep the stimuli whose source images an intervention was learned on. They flatter it.")
     ] = False,
     cues: Cues = None,
-    by: Annotated[str | None, about("Split the results by a cue or a column of the manifest.")] = None,
-    baseline: Annotated[str | None, about("A prompt, such as neutral, to test every other row against.")] = None,
+    by: By = None,
+    baseline: BaselineName = None,
     classes: Classes = False,
     json: Json = False,
     model_flags: ModelFlags = None,

@@ -42,4 +42,4 @@ def save_plots(draw: Callable[[], Sequence[tuple[str, "Figure"]]], path: Path) -
     files = [path] if len(plots) == 1 else [path.with_stem(f"{path.stem}-{n + 1}") for n in range(len(plots))]
     save_own(user_path(path).parent, {file.name: content for file, (_, content) in zip(files, plots, strict=True)})
     for file, (caption, _) in zip(files, plots, strict=True):
-        log.info("Saved %s (%s).", file, caption)
+        log.info("Saved %s. %s", file, caption)

@@ -82,6 +82,7 @@ def _run(name: str, flags: ProbeFlags) -> int:
 
     check_plot_file(flags.plot)
     options = as_keywords(flags.experiment_flags, flags.model_flags, flags.readout_flags)
+    options["model_name"] = options.pop("name", None)
     results = probe(name, stimuli=flags.stimuli, limit=flags.limit, cues=comma_list(flags.cues), **options)
     _show(results, results.to_json() if flags.json else None, flags.plot)
     return exit_status(sum(result.missing for result in results))

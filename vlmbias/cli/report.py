@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from vlmbias.cli.flags import Calibrate, Json, Reparse, Repeatable, about, as_keywords
+from vlmbias.cli.flags import BaselineName, Calibrate, Json, Reparse, Repeatable, about, as_keywords
 from vlmbias.cli.output import print_json, say
 from vlmbias.formats import counted
 
@@ -25,6 +25,13 @@ class ReportFlags:
     """What to call a source's observer. Give it once for each source, in their order."""
     title: str | None = None
     """The page's heading."""
+    layout: Path | None = None
+    """A TOML file with names, the order of rows, the sections, your own text, and the figures' width and font."""
+    by: Repeatable = field(default_factory=list)
+    """A column of the manifest to split the results by, with tests between its groups. Repeatable."""
+    against: str | None = None
+    """The runs' value to plot against, such as step. The default is the one with the most levels."""
+    baseline: BaselineName = None
     stimuli: Repeatable = field(default_factory=list)
     """Where the gallery's images are, if they have moved or the sources are logs. May be given for each set."""
     gallery: int = 2000

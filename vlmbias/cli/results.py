@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from vlmbias.analysis.notes import headline_name, interval_note, order_note, shown_cues
 from vlmbias.analysis.result import Result, headline
+from vlmbias.cli.group_results import contrast_cells, print_factor_effects
 from vlmbias.cli.output import print_fitted, print_json, print_warnings, print_wrapped, say
-from vlmbias.formats import kappa_text, p_text, percent, points, tenths
+from vlmbias.formats import kappa_text, listed, p_text, percent, points, tenths
+from vlmbias.scoring import Results
 from vlmbias.scoring.names import row_names
 
 Named = list[tuple[str, Result]]
@@ -15,7 +17,11 @@ Named = list[tuple[str, Result]]
 def print_results(results: Sequence[Result], *, as_json: bool, classes: bool = False) -> None:
     """Print the results, with their warnings below."""
     if as_json:
-        print_json({"results": [result.model_dump(mode="json") for result in results]})
+        print_json(
+            results.to_json()
+            if isinstance(results, Results)
+            else {"results": [r.model_dump(mode="json") for r in results]}
+        )
         return
     named = _named(results)
     by_cues: dict[tuple[str, ...], Named] = defaultdict(list)
@@ -25,12 +31,15 @@ def print_results(results: Sequence[Result], *, as_json: bool, classes: bool = F
         if place:
             say()
         _print_figures(cues, rows)
+        _print_controls(rows)
         _print_counts(rows)
         _print_captions(cues[0], rows)
         _print_people(rows)
         _print_shifts(cues, [(name, result) for name, result in rows if result.baseline is not None])
         for name, result in rows if classes else ():
             _print_classes(name, result)
+    if isinstance(results, Results):
+        print_factor_effects(results.factors, results.blocks)
     print_warnings([(name, result.warnings) for name, result in named])
 
 
@@ -52,7 +61,7 @@ def print_confidence(results: Sequence[Result]) -> None:
 
 def print_method_notes(results: Sequence[Result]) -> None:
     """Say what the intervals allow for, and how the options were ordered."""
-    print_wrapped(f"{interval_note(results)} {order_note(results)}".strip(), style="dim")
+    print_wrapped(f"{interval_note([r for r in results if r.n] or results)} {order_note(results)}".strip(), style="dim")
 
 
 def _named(results: Sequence[Result]) -> Named:
@@ -93,6 +102,16 @@ def _common(values: Iterable[str | None]) -> str | None:
     return distinct.pop() if len(distinct) == 1 else None
 
 
+def _print_controls(rows: Named) -> None:
+    cells: list[list[object]] = []
+    for name, control in ((name, control) for name, result in rows for control in result.controls):
+        start = [name, control.kind, control.n, percent(control.accuracy)]
+        for cue, cost in control.interference.items():
+            cells.append([*start, cue, *contrast_cells(cost)[:2]])
+            start = [""] * len(start)
+    _print_section(["controls", "stimuli", "n", "accuracy", "cue", "interference", "95% interval"], cells)
+
+
 def _print_counts(rows: Named) -> None:
     """What became of the trials, for the rows where there is something to say."""
     cells = []
@@ -129,6 +148,8 @@ def _print_shifts(cues: tuple[str, ...], rows: Named) -> None:
             cells.append([name, r.rank, points(headline(s)), points(s.headline_interval), p_text(s.p_holm), *accuracy])
     header = ["shift", "rank", headline_name(cues), "95% interval", "p (Holm)", "accuracy", "95% interval"]
     _print_section(header, cells)
+    if starts := dict.fromkeys(r.baseline for _, r in rows if r.shift):
+        print_wrapped(f"Shifts are from {listed(list(map(str, starts)))}.", style="dim")
 
 
 def _print_section(header: Sequence[str], cells: Sequence[Sequence[object]]) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    study: Annotated[Path, about("A TOML file that lists models, stimuli, prompts and readouts.")],
+    study: Annotated[Path, about("A TOML file that lists models, stimuli, prompts, readouts, searches and probes.")],
     /,
     *,
     task: Annotated[str | None, about("I/N: run the I-th of N parts, counted from 1, and write no report.")] = None,
@@ -36,6 +36,8 @@ def run(
             ("model", "trials", "to do", "cannot serve"),
             [(m.name, m.trials, "failed" if m.errors else m.pending, ", ".join(m.skipped)) for m in result.models],
         )
+        for outcome in result.models:
+            _print_follow_ups(outcome)
         if result.report:
             say(f"Report: {result.report}")
     for outcome in result.models:
@@ -53,6 +55,15 @@ def _uncollected() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _print_follow_ups(outcome: "Outcome") -> None:
+    if outcome.uncounted:
+        say(f"{outcome.name}, not counted: {', '.join(outcome.uncounted)}")
+    for search in outcome.searches:
+        say(f"{outcome.name}, {search['method']} toward {search['toward']}: {search['verdict']}, in {search['folder']}")
+    for probe in outcome.probes:
+        say(f"{outcome.name}, {probe['probe']} probe: in {probe['results'][0]['source']}")
 
 
 def _print_results(models: Sequence["Outcome"]) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from vlmbias.cli.flags import Calibrate, Classes, Json, Reparse, about
+from vlmbias.cli.flags import BaselineName, By, Calibrate, Classes, Json, Reparse, about
 from vlmbias.cli.output import print_fitted, print_json, print_wrapped, say
 from vlmbias.errors import InputError
 from vlmbias.formats import percent
@@ -17,8 +17,8 @@ def score(
     *sources: str,
     reparse: Reparse = False,
     calibrate: Calibrate = False,
-    by: Annotated[str | None, about("Split the results by a manifest's column, a cue, order or subject.")] = None,
-    baseline: Annotated[str | None, about("Rank the conditions against this prompt, with paired tests.")] = None,
+    by: By = None,
+    baseline: BaselineName = None,
     classes: Classes = False,
     confidence: Annotated[bool, about("Also show how sure the model is of each cue.")] = False,
     published: Annotated[bool, about("Also show where the results stand among published models.")] = False,

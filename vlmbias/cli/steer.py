@@ -6,7 +6,19 @@ from typing import Literal
 
 from cyclopts import Parameter
 
-from vlmbias.cli.flags import Cues, Json, Model, ModelFlags, ReadoutFlags, ReadoutName, Stimuli, as_keywords, comma_list
+from vlmbias.cli.flags import (
+    Cues,
+    Json,
+    Model,
+    ModelFlags,
+    ModelName,
+    ReadoutFlags,
+    ReadoutName,
+    RunValues,
+    Stimuli,
+    as_keywords,
+    comma_list,
+)
 from vlmbias.cli.output import print_json
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
 
@@ -66,6 +78,8 @@ class SteerFlags:
     cues: Cues = None
     seed: int = 0
     """For the proposals and the samples. The split does not depend on it."""
+    name: ModelName = None
+    values: RunValues = field(default_factory=list)
     out: Path | None = None
     """The run folder. The default is runs/<model>/<stimuli>-steering."""
 

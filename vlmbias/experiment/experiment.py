@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import metadata
@@ -12,6 +12,8 @@ from typing import Any, Self
 
 from vlmbias import __version__
 from vlmbias.errors import InputError
+from vlmbias.experiment.calls import Call
+from vlmbias.experiment.carrying import Carrier
 from vlmbias.experiment.conditions import Condition
 from vlmbias.experiment.learned_stimuli import met_before
 from vlmbias.experiment.progress import show_progress
@@ -19,6 +21,7 @@ from vlmbias.experiment.rechecking import recheck
 from vlmbias.experiment.rereading import borrow_replies, twins, update_labels
 from vlmbias.experiment.rotations import balanced_rotations
 from vlmbias.experiment.schedule import Job, Runner, explaining_lack_of_memory, missing_jobs, refuse_too_many_trials
+from vlmbias.experiment.set_changes import table_to_store
 from vlmbias.observers.base import Observer
 from vlmbias.observers.checkpoints.finding import WEIGHTS_SUFFIXES
 from vlmbias.observers.engine_options import NEUTRAL_SAMPLING, QUANTIZATION_CONFIG, TEXT_HEAD_DTYPE
@@ -41,11 +44,12 @@ from vlmbias.records import (
     is_commit,
 )
 from vlmbias.runs.folder import RunFolder
-from vlmbias.stimuli import Stimulus, StimulusSet, load_stimuli
+from vlmbias.stimuli import Stimulus, StimulusSet, StimulusSpec, load_stimuli
 from vlmbias.stimuli.inspection import refuse_unreadable
 from vlmbias.stimuli.presentation import shown_pixels
 from vlmbias.storage.files import user_path
 from vlmbias.trials import Block
+from vlmbias.values import Values, read_values
 
 log = logging.getLogger(__name__)
 
@@ -63,13 +67,16 @@ class Experiment:
     def __init__(
         self,
         model: Any,
-        stimuli: str | Path | StimulusSet,
+        stimuli: StimulusSpec,
         *,
         readout: str | None = None,
         cues: Sequence[str] | None = None,
         out: str | Path | None = None,
         seed: int = 0,
         progress: bool = True,
+        name: str | None = None,
+        values: Mapping[str, object] | Sequence[str] | None = None,
+        call: Call | None = None,
         **options: Any,
     ) -> None:
         model_options, readout_options = split_options(options)
@@ -79,14 +86,17 @@ class Experiment:
         self.seed = seed
         self.progress = progress
         self.stimuli = load_stimuli(stimuli, cues)
-        self.folder = RunFolder(out or default_folder(model, self.stimuli.name))
+        if name is not None and not name.strip():
+            raise InputError("--name is blank.")
+        values = read_values(values)
+        self.folder = RunFolder(out or default_folder(model, self.stimuli.name, name, values))
         self.observer = open_observer(model, as_begun(self.folder, model, model_options))
         self.readout = choose_readout(readout, self.observer, self.stimuli, readout_options)
         self.computed = 0
         """How many trials it has computed, leaving out those that the folder had."""
         self._owns_observer = self.observer is not model
         self._batch_size = model_options.batch_size
-        self._assume_unchanged = model_options.assume_unchanged
+        self.assume_unchanged = model_options.assume_unchanged
         self._runner: Runner | None = None
         self._beside: dict[str, Callable[[], object]] = {}
         """What loads each of the caller's own local models, by its name."""
@@ -100,9 +110,20 @@ class Experiment:
         self._knows_endpoints = False
         """Whether they were checked after loading. Before that, one that is out of reach is passed over."""
         self._record = RunRecord(
-            observer=self.observer.record, stimuli=_describe(self.stimuli, stimuli), seed=seed, versions=_versions()
+            observer=self.observer.record,
+            stimuli=_describe(self.stimuli),
+            seed=seed,
+            versions=_versions(),
+            name=name,
+            values=values,
         )
-        self.folder.check_fits(self._record)
+        self.call = call
+        """What the folder records as the origin of the next trials."""
+        self._carrier = Carrier(self.folder, self.stimuli, self._record.stimuli)
+        self.folder.check_observer(self._record)
+        self._carrier.refuse_another_set(picks_cues=cues is not None)
+        self.edition = self._carrier.edition
+        """How often the set has changed since the folder was begun."""
         if self._lacks_lead_in() and self.folder.exists:
             self._use_lead_in(self.folder.record.answer_prefix)
 
@@ -117,7 +138,7 @@ class Experiment:
         """The same observer and readout on another set. It may be used for as long as this one is open."""
         options: dict[str, Any] = vars(self.readout.options) | {
             "batch_size": self._batch_size,
-            "assume_unchanged": self._assume_unchanged,
+            "assume_unchanged": self.assume_unchanged,
         }
         readout = self.readout.kind.name
         return Experiment(
@@ -145,12 +166,16 @@ class Experiment:
         records = self._describe(conditions, stimuli)
         self._check_showable(conditions, records, stimuli)
         self._make_room()
+        ids = [stimulus.id for stimulus in stimuli]
+        if not self._is_open:
+            self._carrier.follow()
+        if self._carrier.bring_back(self.readout, records):
+            self.folder.plan(records, ids)
         by_twin_key = twins(self.folder, records) if isinstance(self.readout, Text) else {}
         self._recheck({*(record.key for record in records), *by_twin_key}, conditions)
         if not self._is_open:
             self._open()
             records = self._describe(conditions, stimuli)
-        ids = [stimulus.id for stimulus in stimuli]
         self._read_stored_replies(records, by_twin_key, ids)
         self._trusted |= {*(record.key for record in records), *by_twin_key}
         jobs = self._jobs(conditions, records, stimuli)
@@ -209,7 +234,7 @@ class Experiment:
         self, conditions: Sequence[Condition], records: Sequence[ConditionRecord], stimuli: Sequence[Stimulus]
     ) -> list[Job]:
         rotations = balanced_rotations(self.stimuli) if self.readout.kind.lists_options else {}
-        return missing_jobs(zip(conditions, records, strict=True), stimuli, self.folder.done(), rotations)
+        return missing_jobs(zip(conditions, records, strict=True), stimuli, self._carrier.available(records), rotations)
 
     def load(self) -> Runner:
         """Load the models now, which `run` otherwise does once it has work."""
@@ -247,7 +272,7 @@ class Experiment:
     def _recheck(self, keys: set[str], conditions: Sequence[Condition]) -> None:
         """Before a condition's stored trials are first used, make sure that this model gave them."""
         new = keys - self._trusted
-        if new and not (self.observer.is_pinned or self._assume_unchanged) and self.folder.parts():
+        if new and not (self.observer.is_pinned or self.assume_unchanged) and self.folder.parts():
             recheck(self.folder, self.readout.unread(), new, conditions, is_first=not self._is_open)
 
     def _read_stored_replies(
@@ -267,8 +292,9 @@ class Experiment:
         lacked_lead_in = self._lacks_lead_in()
         if lacked_lead_in or not self.folder.exists:
             self.ready_readout()
-        table = self.stimuli.table().assign(digest=[stimulus.digest for stimulus in self.stimuli.stimuli])
-        held = self.folder.open(self._record, table)
+        self._carrier.say_if_columns_changed()
+        self._record.calls = [self.call.record()] if self.call else []
+        held = self.folder.open(self._record, table_to_store(self.stimuli))
         if lacked_lead_in:  # another writer's may have got there first
             self._use_lead_in(held.answer_prefix)
         if held.served:
@@ -278,7 +304,7 @@ class Experiment:
     def _check_endpoints(self) -> None:
         self.folder.hold_to(
             self.readout.served_models() | getattr(self.observer, "served_models", {}),
-            same_weights=self._assume_unchanged,
+            same_weights=self.assume_unchanged,
             advice="If the weights are the same, add --assume-unchanged.",
         )
 
@@ -336,8 +362,13 @@ def _earlier_defaults(held: ObserverRecord, options: ModelOptions) -> list[str]:
     return earlier
 
 
-def default_folder(model: Any, stimuli_name: str) -> Path:
-    """`runs/<model>/<stimuli>`."""
+def default_folder(model: Any, stimuli_name: str, name: str | None = None, values: Values | None = None) -> Path:
+    """`runs/<model>/<stimuli>`. A model's `name` may be that of a whole series, so its values join it."""
+    own = "-".join([name, *(f"{key}-{value}" for key, value in (values or {}).items())]) if name else _short_name(model)
+    return Path("runs", *(re.sub(r"[^\w.@+-]+", "-", part).strip("-.") or "unnamed" for part in (own, stimuli_name)))
+
+
+def _short_name(model: Any) -> str:
     if isinstance(model, os.PathLike):
         model = os.fspath(model)
     elif isinstance(model, Observer):
@@ -349,12 +380,10 @@ def default_folder(model: Any, stimuli_name: str) -> Path:
     has_architecture = prefix == "open_clip" or (prefix in ("timm", "torchvision") and name.endswith(WEIGHTS_SUFFIXES))
     if not has_architecture or Path(name).exists():
         name = user_path(name).resolve().name if Path(name).is_dir() else Path(name).name
-    parts = f"{prefix}-{name}" if prefix else name, stimuli_name
-    return Path("runs", *(re.sub(r"[^\w.@+-]+", "-", part).strip("-.") or "unnamed" for part in parts))
+    return f"{prefix}-{name}" if prefix else name
 
 
-def _describe(stimuli: StimulusSet, spec: str | Path | StimulusSet) -> StimuliRecord:
-    location = None if isinstance(spec, StimulusSet) else str(Path(spec).resolve() if Path(spec).exists() else spec)
+def _describe(stimuli: StimulusSet) -> StimuliRecord:
     return StimuliRecord(
         name=stimuli.name,
         digest=stimuli.digest,
@@ -362,7 +391,7 @@ def _describe(stimuli: StimulusSet, spec: str | Path | StimulusSet) -> StimuliRe
         labels=stimuli.labels,
         count=len(stimuli.stimuli),
         synonyms={label: tuple(words) for label, words in stimuli.synonyms.items() if words},
-        location=location,
+        location=stimuli.location,
         source=stimuli.source,
         licence=stimuli.licence,
         citation=stimuli.citation,

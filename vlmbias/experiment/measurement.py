@@ -2,13 +2,14 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vlmbias.analysis.summary import group_column
+from vlmbias.analysis.groups import group_columns
 from vlmbias.errors import InputError, unknown
+from vlmbias.experiment.calls import Call
 from vlmbias.experiment.conditions import Condition
 from vlmbias.experiment.experiment import Experiment
 from vlmbias.experiment.intervening import check_model, check_wording, flags_of, note_other_settings, read_interventions
@@ -19,14 +20,15 @@ from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
 from vlmbias.prompts import Prompt, named_prompts, short_name
 from vlmbias.provenance import Provenance
 from vlmbias.scoring import Results
-from vlmbias.stimuli import Perturbation, StimulusSet, load_stimuli, parse_perturbations
+from vlmbias.scoring.baselines import Baseline, baseline_run
+from vlmbias.stimuli import Perturbation, StimulusSet, StimulusSpec, load_stimuli, parse_perturbations
 
 log = logging.getLogger(__name__)
 
 
 def measure(
     model: Any = DEFAULT_MODEL,
-    stimuli: str | Path | StimulusSet = DEFAULT_STIMULI,
+    stimuli: StimulusSpec = DEFAULT_STIMULI,
     *,
     prompt: str | Prompt | Sequence[str | Prompt] = (),
     prompts: str | Path | Sequence[str | Path] = (),
@@ -45,8 +47,10 @@ def measure(
     cues: Sequence[str] | None = None,
     calibrate: bool = False,
     by: str | None = None,
-    baseline: str | None = None,
+    baseline: Baseline | None = None,
     seed: int = 0,
+    name: str | None = None,
+    values: Mapping[str, object] | Sequence[str] | None = None,
     out: str | Path | None = None,
     progress: bool = True,
     **options: Any,
@@ -57,6 +61,9 @@ def measure(
     `Observer`. The other arguments are the flags of `vlmbias measure`, and `options` are the fields of
     `ModelOptions` and `ReadoutOptions`. Trials that the folder already has are not computed again.
     """
+    call = Call(measure, dict(locals()))
+    other_run = baseline_run(baseline)
+    baseline_prompt = baseline if isinstance(baseline, str) and not other_run else None
     interventions = read_interventions(several(intervene))
     if include_learned and not interventions:
         raise InputError("--include-learned has no effect without --intervene.")
@@ -70,7 +77,17 @@ def measure(
     if not prompt and not prompts:
         prompt = list(dict.fromkeys(each.prompt for each in learned))
     with Experiment(
-        model, stimuli, readout=readout, cues=cues, out=out, seed=seed, progress=progress, **options
+        model,
+        stimuli,
+        readout=readout,
+        cues=cues,
+        out=out,
+        seed=seed,
+        progress=progress,
+        name=name,
+        values=values,
+        call=call,
+        **options,
     ) as experiment:
         conditions = measured_conditions(
             experiment,
@@ -84,24 +101,19 @@ def measure(
             repeats=repeats,
             perturb=perturb,
             stored_size=stored_size,
-            baseline=baseline,
+            baseline=baseline_prompt,
         )
-        for intervention in {each.digest: each for each in interventions}.values():
-            check_model(intervention, experiment.observer, assume_unchanged=options.get("assume_unchanged", False))
-            note_other_settings(
-                intervention, experiment.observer, flags_of(experiment.readout, orders, calibrate=calibrate)
-            )
-            for prompted in dict.fromkeys(each.prompt for each in conditions):
-                check_wording(intervention, prompted.wording(experiment.readout.kind.name))
-        if interventions:
-            conditions = list(dict.fromkeys(_under(each, own) for each in conditions for own in interventions))
-        shown = experiment.stimuli if include_learned else not_learned_on(experiment.stimuli, learned)
+        conditions, shown = intervened(
+            experiment, conditions, interventions, include_learned=include_learned, calibrate=calibrate
+        )
         if calibrate:
             experiment.readout.kind.require_scores("--calibrate")
         if by is not None:
-            group_column([*experiment.stimuli.table().columns, "order", "repeat"], by)
+            group_columns([*experiment.stimuli.table().columns, "order", "repeat"], by)
         blocks = experiment.run(conditions, shown.sample(limit, seed))
-    return Results.of(blocks, calibrate=calibrate, by=by, baseline=baseline and short_name(baseline))
+    return Results.of(
+        blocks, calibrate=calibrate, by=by, baseline=other_run or (baseline_prompt and short_name(baseline_prompt))
+    )
 
 
 def measured_conditions(
@@ -141,6 +153,28 @@ def measured_conditions(
         for each, text, own in (*plain, *asked)
         for perturbation in perturbations
     ]
+
+
+def intervened(
+    experiment: Experiment,
+    conditions: Sequence[Condition],
+    interventions: Sequence[Intervention],
+    *,
+    include_learned: bool,
+    calibrate: bool = False,
+) -> tuple[list[Condition], StimulusSet]:
+    """Each condition under each intervention, if there are any, and the stimuli that may be shown under them."""
+    if not interventions:
+        return list(conditions), experiment.stimuli
+    flags = flags_of(experiment.readout, conditions[0].orders, calibrate=calibrate)
+    for intervention in {each.digest: each for each in interventions}.values():
+        check_model(intervention, experiment.observer, assume_unchanged=experiment.assume_unchanged)
+        note_other_settings(intervention, experiment.observer, flags)
+        for prompted in dict.fromkeys(each.prompt for each in conditions):
+            check_wording(intervention, prompted.wording(experiment.readout.kind.name))
+    learned = [] if include_learned else list(filter(None, map(Provenance.of, interventions)))
+    changed = dict.fromkeys(_under(each, own) for each in conditions for own in interventions)
+    return list(changed), not_learned_on(experiment.stimuli, learned)
 
 
 def _examples(

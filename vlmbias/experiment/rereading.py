@@ -35,8 +35,8 @@ def update_labels(folder: RunFolder, reader: ReplyReader, keys: Collection[str])
 def twins(folder: RunFolder, records: Sequence[ConditionRecord]) -> dict[str, ConditionRecord]:
     """For each stored condition that differs from one of `records` only in its judge: its key, and that record."""
     held = folder.record.conditions if folder.exists else []
-    by_question = {_asked(new): new for new in records}
-    return {old.key: new for old in held if (new := by_question.get(_asked(old))) and new.key != old.key}
+    by_question = {question_key(new): new for new in records}
+    return {old.key: new for old in held if (new := by_question.get(question_key(old))) and new.key != old.key}
 
 
 def borrow_replies(
@@ -67,7 +67,7 @@ def borrow_replies(
             advance(len(batch))
 
 
-def _asked(record: ConditionRecord) -> str:
+def question_key(record: ConditionRecord) -> str:
     """A digest of all that a single reply depends on."""
     own = record.model_dump(mode="json", exclude={*BOOKKEEPING, "prompt", "orders", "repeats", "settings"})
     return content_key(own, record.settings | {"judge": None})

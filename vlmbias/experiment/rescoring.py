@@ -11,7 +11,7 @@ import pandas as pd
 from vlmbias import __version__
 from vlmbias.errors import InputError
 from vlmbias.experiment.progress import show_progress
-from vlmbias.readouts.caption import Caption, read_captions
+from vlmbias.readouts.caption import Caption, read_captions_again
 from vlmbias.readouts.embedder import Embedder
 from vlmbias.readouts.judges import SYNONYMS, ChoiceJudge, Judge, open_choice_judge, open_judge
 from vlmbias.readouts.replies import ReplyReader
@@ -65,7 +65,7 @@ def rescore(
         )
         new_judge = of_captions = open_judge(judge, judge_base_url, labels, synonyms, device) if is_judged else None
         new_embedder = Embedder(embedder, labels, device) if embedder or not (judge or stimuli) else None
-        read_again = partial(_read_captions_again, embedder=new_embedder, judge=of_captions)
+        read_again = partial(read_captions_again, embedder=new_embedder, judge=of_captions)
         if not (new_embedder and new_judge):
             log.info("The stored %s are kept.", "mentions" if new_embedder else "labels")
     folder.check_fits(run)
@@ -76,7 +76,10 @@ def rescore(
         reader.load()
     # The input's judge may have moved on to another version, which is a reason to rescore.
     served = new_judge.served_models() if new_judge else {}
-    folder.open(run.model_copy(update={"conditions": [], "served": run.served | served}), origins[0].stimuli)
+    folder.open(
+        run.model_copy(update={"conditions": [], "edition": 0, "calls": [], "served": run.served | served}),
+        origins[0].stimuli,
+    )
     folder.hold_to(served)
     rescored = []
     for block, origin in zip(blocks, origins, strict=True):
@@ -129,6 +132,7 @@ def _as_run(blocks: Sequence[Block]) -> list[Origin]:
             count=len(table),
         ),
         versions={"vlmbias": __version__},
+        values=first.values,
     )
     origins = []
     for block in blocks:
@@ -167,16 +171,3 @@ def _lacking(given: Block, held: Block) -> pd.DataFrame:
         raise InputError(f"{held.location} holds other captions for the same trials. Choose another --out.")
     both = both[both["held"].isna()].reindex(columns=[*key, "response", "pred_label", "pred_conf", "mentions", *FLAGS])
     return both.astype(object).where(both.notna(), None)
-
-
-def _read_captions_again(
-    trials: list[dict[str, Any]], embedder: Embedder | None, judge: Judge | None
-) -> list[dict[str, Any]]:
-    answers = read_captions([trial["response"] for trial in trials], embedder, judge)
-    return [
-        trial
-        | ({"pred_label": answer.pred_label, "pred_conf": answer.pred_conf} if embedder else {})
-        | ({"mentions": answer.mentions} if judge else {})
-        for trial in trials
-        if (answer := answers.get(trial["response"]))
-    ]

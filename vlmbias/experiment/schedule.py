@@ -101,6 +101,9 @@ def missing_jobs(
         for order, repeat, place in itertools.product(record.orders, range(record.repeats), lists):
             wanted[empty, repeat // _REPEATS_AT_ONCE][Cell.of(record, order, repeat, condition.shots, place)] = None
 
+    # A stimulus that was answered in another rotation, as when those were dealt differently, needs no second answer.
+    balanced = {cell.key for cells in wanted.values() for cell in cells if cell.is_balanced}
+    done = done | {(key, id, rotations.get(id, 0), repeat) for key, id, _, repeat in done if key in balanced}
     jobs = []
     for (empty, _), cells in wanted.items():
         asked = {own: [c for c in cells if not c.is_balanced or c.order == own] for own in {None, *rotations.values()}}
@@ -141,8 +144,9 @@ class Runner:
         # Full batches, each of one rotation, would leave a run that is stopped early with only a few rotations.
         has_rotations = len({cell.order for job in jobs for cell in job.cells if cell.is_balanced}) > 1
         first_size = _FIRST_BATCH if has_rotations and len(jobs) > 1 else self.batch_size.most
-        parts = [part for job in jobs for part in self._cut(job, first_size)]
-        parts.sort(key=lambda part: place[part.stimuli[0].id])
+        turns = [(turn, part) for job in jobs for turn, part in enumerate(self._cut(job, first_size))]
+        turns.sort(key=lambda each: (each[0] if has_rotations else 0, place[each[1].stimuli[0].id]))
+        parts = [part for _, part in turns]
         with ThreadPoolExecutor(1) as decoder:
             decoded = (batch for part in parts for batch in self._decode(part))
             upcoming = decoder.submit(next, decoded, None)

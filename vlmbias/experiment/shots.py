@@ -74,10 +74,12 @@ def deal_shots(count: int, reference: StimulusSet, cues: Sequence[str], stimuli:
     ids = [[each.id for each in group] for group in groups]
     details = {"reference": reference.name, "seed": seed, "examples": ids, "sharing_sources": sharing}
     drawn = [reference.name] * (reference.digest != stimuli.digest) + [f"seed{seed}"] * (seed != 0)
+    # By file, and without those that get the first list, so that most edits of the set leave the digest as it is.
+    with_other_lists = sorted((each.digest, dealt[each.id]) for each in stimuli.stimuli if dealt[each.id])
     shots = []
     for cue in cues:
         lists = [tuple(example(number, each, cue) for number, each in enumerate(group)) for group in groups]
-        digest = content_key([[each.identity for each in own] for own in lists], dealt)[:16]
+        digest = content_key([[each.identity for each in own] for own in lists], with_other_lists)[:16]
         name = ":".join([f"shots={count}", cue, *drawn]).replace("+", " ")
         shots.append(Shots(name, count, cue, digest, details, lists, dealt))
     return shots

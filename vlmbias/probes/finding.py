@@ -79,7 +79,7 @@ class Sweep:
     def coloured(self) -> pd.DataFrame:
         """The hits of the images that are not grey."""
         origin = self.blocks[0].origin
-        return self.hits[~self.hits.index.isin(saved_grey(origin.folder))] if origin else self.hits
+        return self.hits[~self.hits.index.isin(saved_grey(origin))] if origin else self.hits
 
     @property
     def missing(self) -> int:

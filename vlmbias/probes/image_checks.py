@@ -14,13 +14,14 @@ from vlmbias.stimuli import Stimulus
 from vlmbias.stimuli.images import stored_size
 from vlmbias.stimuli.presentation import IMAGE_SIZE
 from vlmbias.storage.files import write_whole
+from vlmbias.trials import Origin
 
 T = TypeVar("T")
 
 _GREY_WITHIN = 2  # of 255: lossy formats leave a trace of colour in grey images
 _SIZE_WITHIN = 0.15
 _MANY = 0.1
-_CAVEATS, _IDS = TypeAdapter(list[Caveat]), TypeAdapter(list[str])
+_CAVEATS, _TEXTS = TypeAdapter(list[Caveat]), TypeAdapter(list[str])
 _GREY_FILE = "grey-images.json"
 
 
@@ -62,14 +63,16 @@ def saved_caveats(folder: Path, recipe: Recipe, image_size: int | None) -> list[
     return _read(_caveats_file(folder, recipe, image_size), _CAVEATS)
 
 
-def save_grey(folder: Path, ids: set[str]) -> None:
-    """Add these ids to the grey images that the folder has recorded."""
-    if ids - (held := saved_grey(folder)):
-        write_whole(folder / _GREY_FILE, _IDS.dump_json(sorted(held | ids), indent=2) + b"\n")
+def save_grey(folder: Path, stimuli: Sequence[Stimulus]) -> None:
+    """Add these to the grey images that the folder has recorded. Their checksums stay true when the set changes."""
+    if (digests := {each.digest for each in stimuli}) - (held := set(_read(folder / _GREY_FILE, _TEXTS))):
+        write_whole(folder / _GREY_FILE, _TEXTS.dump_json(sorted(held | digests), indent=2) + b"\n")
 
 
-def saved_grey(folder: Path) -> set[str]:
-    return set(_read(folder / _GREY_FILE, _IDS))
+def saved_grey(origin: Origin) -> set[str]:
+    """Their ids. The file may name an image by its checksum or by its id."""
+    named = origin.stimuli[["id", "digest"]].isin(_read(origin.folder / _GREY_FILE, _TEXTS))
+    return set(origin.stimuli["id"][named.any(axis=1)])
 
 
 def _caveats_file(folder: Path, recipe: Recipe, image_size: int | None) -> Path:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import pandas as pd
 from pydantic import Field
 
 from vlmbias.analysis.result import Caveat, Figures, Interval, Named
+from vlmbias.scoring.frames import with_ends, with_values
 from vlmbias.scoring.results import WithTrials
 from vlmbias.trials import OptionOrder
 
@@ -167,6 +169,18 @@ class CriticalBand(ProbeResult):
 
 class ProbeResults(WithTrials[ProbeResult]):
     """A result for each prompt. The trials are as they were saved."""
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """A row for each result, with its headline figures."""
+        values = {block.location: block.values for block in self.blocks}
+        rows = []
+        for result in self:
+            row = result.model_dump(include={"source", "model", "readout", "condition", "probe", "n", "accuracy"})
+            for name, figure in result.headline.items():
+                row |= with_ends(name, figure.value, figure.interval)
+            rows.append(with_values(row, values.get(result.location, {})))
+        return pd.DataFrame(rows)
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints: the first prompt's headline figures, and every result in full."""

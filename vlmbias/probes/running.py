@@ -1,13 +1,14 @@
 """`probe`: running a recipe through an experiment."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from vlmbias.errors import InputError
 from vlmbias.experiment import Condition, Experiment
+from vlmbias.experiment.calls import Call
 from vlmbias.experiment.measurement import measured_conditions
 from vlmbias.options import DEFAULT_MODEL
 from vlmbias.probes.caveats import ENOUGH_STIMULI, FEW_STIMULI
@@ -18,7 +19,7 @@ from vlmbias.probes.results import ProbeResults
 from vlmbias.probes.summary import probe_results
 from vlmbias.prompts import Prompt
 from vlmbias.records import ConditionRecord
-from vlmbias.stimuli import Stimulus, StimulusSet
+from vlmbias.stimuli import Stimulus, StimulusSet, StimulusSpec
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ _LARGEST_TIMED = 128  # stimuli
 def probe(
     name: str,
     model: Any = DEFAULT_MODEL,
-    stimuli: str | Path | StimulusSet | None = None,
+    stimuli: StimulusSpec | None = None,
     *,
     prompt: str | Prompt | Sequence[str | Prompt] = (),
     prompts: str | Path | Sequence[str | Path] = (),
@@ -41,20 +42,33 @@ def probe(
     cues: Sequence[str] | None = None,
     calibrate: bool = False,
     seed: int = 0,
+    model_name: str | None = None,
+    values: Mapping[str, object] | Sequence[str] | None = None,
     out: str | Path | None = None,
     progress: bool = True,
     **options: Any,
 ) -> ProbeResults:
     """Run the probe `frequency`, `critical-band` or `suppression`, and return a result for each prompt.
 
-    `stimuli` is a set with one label for each image. The other arguments are those of `vlmbias.measure`. Trials that
-    the run folder already has, from `measure` or another probe, are not computed again.
+    `stimuli` is a set with one label for each image. The other arguments are those of `vlmbias.measure`, whose
+    `name` is `model_name` here. Trials that the run folder has, from `measure` or a probe, are not computed again.
     """
+    call = Call(probe, dict(locals()))
     recipe = recipe_named(name)
     if stimuli is None:
         raise InputError("A probe needs stimuli with one label for each image, such as a folder for each class.")
     with Experiment(
-        model, stimuli, readout=readout, cues=cues, out=out, seed=seed, progress=progress, **options
+        model,
+        stimuli,
+        readout=readout,
+        cues=cues,
+        out=out,
+        seed=seed,
+        progress=progress,
+        name=model_name,
+        values=values,
+        call=call,
+        **options,
     ) as experiment:
         _check_set(recipe, experiment.stimuli)
         sample = experiment.stimuli.sample(limit, seed)
@@ -62,7 +76,7 @@ def probe(
             raise InputError("--calibrate needs two stimuli or more, and a readout that scores each label.")
         asked = measured_conditions(experiment, prompt=prompt, prompts=prompts, orders=orders)
         caveats = list(size_caveats(recipe, sample, as_stored=stored_size))
-        grey = {each.id for each in sample if is_grey(each)} if COLOUR in recipe.series else set()
+        grey = [each for each in sample if is_grey(each)] if COLOUR in recipe.series else []
         if len(grey) == len(sample):
             recipe = recipe.without_colour()
         conditions = [

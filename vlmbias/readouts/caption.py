@@ -50,6 +50,23 @@ class Caption(Generated):
         answers = read_captions([r for row in rows for r in row if r is not None], *self._readers)
         return [[None if reply is None else answers.get(reply) for reply in row] for row in rows]
 
+    def read_again(self, trials: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        return read_captions_again(trials, self._embedder, self._judge)
+
+
+def read_captions_again(
+    trials: Sequence[dict[str, Any]], embedder: Embedder | None, judge: Judge | None
+) -> list[dict[str, Any]]:
+    """Stored trials with the embedder's labels and the judge's mentions. What is None leaves its part as it was."""
+    answers = read_captions([trial["response"] for trial in trials], embedder, judge)
+    return [
+        trial
+        | ({"pred_label": answer.pred_label, "pred_conf": answer.pred_conf} if embedder else {})
+        | ({"mentions": answer.mentions} if judge else {})
+        for trial in trials
+        if (answer := answers.get(trial["response"]))
+    ]
+
 
 def read_captions(replies: Sequence[str], embedder: Embedder | None, judge: Judge | None) -> dict[str, Answer]:
     """The answer for each reply, but for those on which the judge's request failed.

@@ -10,7 +10,7 @@ from vlmbias.report.plots.style import printable
 from vlmbias.report.rows import Chapter, Row
 from vlmbias.report.thumbnails import Thumbnails
 from vlmbias.storage.files import content_key
-from vlmbias.trials import CUE
+from vlmbias.trials import ABSENT, CUE
 
 _LONGEST_RESPONSE = 240
 
@@ -44,6 +44,7 @@ def _gallery(chapter: Chapter, ids: list[str], total: int, thumbnails: Thumbnail
     content = {
         "cues": [printable(cue) for cue in chapter.cues],
         "labels": [printable(label) for label in labels],
+        "absent": ABSENT,
         "stimuli": [
             {"name": printable(id), "labels": [codes[label] for label in truth], "image": images.get(id)}
             for id, truth in zip(ids, truths, strict=True)

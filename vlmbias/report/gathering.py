@@ -1,68 +1,64 @@
 """From the inputs that a user names to chapters."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from vlmbias.analysis.hits import stimulus_hits
 from vlmbias.errors import InputError
 from vlmbias.probes import ProbeResults, probe_results
 from vlmbias.probes.finding import probe_steps
-from vlmbias.prompts import NEUTRAL
 from vlmbias.public_names import public_names
 from vlmbias.report.grouping import group_by_stimuli, join
+from vlmbias.report.layout import Layout
+from vlmbias.report.naming import name_models, name_rows, put_in_order
 from vlmbias.report.rows import Chapter, Row
+from vlmbias.report.searches import add_searches, searched_rows
+from vlmbias.runs.locations import read_location
 from vlmbias.runs.logs.humans import GROUPS, human_download
 from vlmbias.runs.logs.psychophysics import HUMAN
-from vlmbias.scoring import Results, load_inputs, row_names
+from vlmbias.scoring import Results, load_inputs, published
 from vlmbias.scoring.inputs import NO_INPUT, each_input, names_whole_run
-from vlmbias.scoring.names import is_special
+from vlmbias.scoring.known_sets import known_set
 from vlmbias.steering import Search, Steering, read_searches
 from vlmbias.stimuli.cards import STANDARD
-from vlmbias.trials import Block
+from vlmbias.trials import COLUMN, Block, plain_name
 
 
-def gather(inputs: Any, names: Sequence[str], *, reparse: bool, calibrate: bool, reference: bool) -> list[Chapter]:
+def gather(
+    inputs: Any, names: Sequence[str], *, reparse: bool, calibrate: bool, reference: bool, layout: Layout | None = None
+) -> list[Chapter]:
     """A chapter for each stimulus set. `names`, if there are any, replace the models' own, one for each input."""
-    specs = list(each_input(inputs))
+    specs, layout = list(each_input(inputs)), layout or Layout()
     if not specs:
         raise InputError(NO_INPUT)
     if names and (len(names) != len(specs) or not all(name.strip() for name in names)):
         raise InputError(f"--name needs one name for each source, in their order: {len(specs)}, none of them blank.")
-    rows: list[Row] = []
+    rows: dict[object, Row] = {}
     searches: dict[str, tuple[Search, ...]] = {}
-    held: set[object] = set()
     for spec, name in zip(specs, names or [""] * len(specs), strict=True):
         spec = spec.folder if isinstance(spec, Steering) else spec
         own = _rows(spec, reparse, calibrate)
         # Whoever names a candidate as RUN#condition wants its row, so only a whole folder shows its searches instead.
         if names_whole_run(spec, own[0].block):
-            found = searches[own[0].block.location] = read_searches(own[0].block.location)
-            tried = {name for search in found for name in search.tried}
-            own = [row for row in own if tried.isdisjoint(_candidate_names(row.block))] or own[:1]
+            searches[own[0].block.location] = read_searches(own[0].block.location)
+            own = searched_rows(own, searches[own[0].block.location])
         for row in own:
-            if (identity := _identity(spec, row)) not in held:
-                held.add(identity)
-                row.block, row.name = replace(row.block, model=name or row.block.model), name
-                rows.append(row)
-    if not names:
-        _shorten_models(rows)
-    chapters = group_by_stimuli(rows)
-    shown = public_names(row.block.location for row in rows)
+            rows.setdefault(_identity(spec, row), row)
+            row.block, row.name = replace(row.block, model=name or row.block.model), name
+    known = name_models(list(rows.values()), layout)
+    chapters = group_by_stimuli(list(rows.values()))
+    shown = public_names(row.block.location for row in rows.values())
     for chapter in chapters:
-        models = {row.block.location: row.block.model or shown[row.block.location] for row in chapter.rows}
-        steered = {location: model for location, model in models.items() if searches.get(location)}
-        chapter.searches = [
-            (model if Counter(steered.values())[model] == 1 else shown[location], search)
-            for location, model in steered.items()
-            for search in searches[location]
-        ]
+        add_searches(chapter, searches, shown)
         _set_probes_apart(chapter)
         _hide_paths(chapter, shown)
         if reference:
-            _add_cached_people(chapter)
-        _name_rows(chapter.rows)
+            known |= name_models(_add_cached_people(chapter), layout)
+        known |= name_rows(chapter.rows, layout) | _other_names(chapter, layout)
+        put_in_order(chapter.rows, layout)
+    layout.warn_of_unused(known)
     return chapters
 
 
@@ -75,33 +71,38 @@ def _rows(spec: Any, reparse: bool, calibrate: bool) -> list[Row]:
     # Their blocks don't say whether they were calibrated. Calibrating twice changes nothing.
     was_calibrated = isinstance(spec, Results | ProbeResults) and any(result.calibrated for result in spec)
     blocks = load_inputs(spec.blocks if isinstance(spec, ProbeResults) else spec, reparse=reparse)
-    return [Row(block, calibrate or was_calibrated) for block in blocks]
+    rows = [Row(block, calibrate or was_calibrated) for block in blocks]
+    is_reparsed_log = reparse and isinstance(spec, str | Path) and not blocks[0].origin
+    for row, as_stored in zip(rows, read_location(spec, reparse=True) if is_reparsed_log else blocks, strict=True):
+        _recognise(row, as_stored)
+    return rows
 
 
-def _candidate_names(block: Block) -> list[str | None]:
-    """What a search would have called this condition: its perturbation, or else its prompt, or its intervention."""
-    return [block.perturbation or block.prompt, *block.qualifiers]
+def _recognise(row: Row, log: Block) -> None:
+    """A published log has its model's name only in code, but its hits tell which it is."""
+    if log.origin or log.prompt or log.is_people or known_set(log) != (reference := published()).stimuli:
+        return
+    if (place := reference.place_of(log.readout, stimulus_hits(log).sum().to_dict())) is not None:
+        row.published, row.block = place, replace(row.block, model=reference.name_at(place))
 
 
 def _identity(spec: Any, row: Row) -> object:
     """The same for trials that are named twice, as by two shell patterns that overlap."""
     block = row.block
+    if row.published is not None:
+        return row.published, row.calibrate
     if isinstance(spec, str | Path):
-        return Path(block.location).resolve(), block.model, block.condition
+        return Path(block.location).resolve(), block.model, block.condition, row.search and row.search.halves.held_out
     return id(row)
 
 
-def _shorten_models(rows: Sequence[Row]) -> None:
-    """Drop a model's owner or parent folders, where its name is enough."""
-    short = {model: model.rstrip("/").rpartition("/")[2] for row in rows if row.run and (model := row.block.model)}
-    short = {model: name for model, name in short.items() if not model.startswith("open_clip:")}
-    taken = Counter(short.get(model, model) for model in {row.block.model for row in rows} if model)
-    for row in rows:
-        if (name := short.get(row.block.model or "")) and taken[name] == 1:
-            row.block = replace(row.block, model=name)
-    public = public_names(row.block.model for row in rows if row.block.model)
-    for row in rows:
-        row.block = replace(row.block, model=public.get(row.block.model or ""))
+def _other_names(chapter: Chapter, layout: Layout) -> set[str]:
+    """What else a layout may rename: the runs' values, and the columns of `by` with their groups."""
+    names = {*layout.by, *(name for row in chapter.rows for name in row.block.values)}
+    for name, cells in chapter.stimuli.items():
+        if name.startswith(COLUMN) and plain_name(name) in map(str.casefold, layout.by):
+            names.update(cells.dropna())
+    return names
 
 
 def _hide_paths(chapter: Chapter, shown: Mapping[str, str]) -> None:
@@ -116,37 +117,22 @@ def _hide_paths(chapter: Chapter, shown: Mapping[str, str]) -> None:
 def _set_probes_apart(chapter: Chapter) -> None:
     steps = set()
     for calibrate in (False, True):
-        blocks = [row.block for row in chapter.rows if row.calibrate == calibrate]
+        blocks = [row.block for row in chapter.rows if row.calibrate == calibrate and not row.search]
         chapter.probes += probe_results(blocks, calibrate=calibrate)
         steps |= probe_steps(blocks)
     chapter.probed = [row for row in chapter.rows if row.block in steps]
     chapter.rows = [row for row in chapter.rows if row not in chapter.probed]
 
 
-def _add_cached_people(chapter: Chapter) -> None:
+def _add_cached_people(chapter: Chapter) -> list[Row]:
+    """Returns the rows that it adds."""
     group = HUMAN if chapter.known == STANDARD else f"{HUMAN}-{chapter.known}"
     if group not in GROUPS or not chapter.is_clean or any(row.is_people for row in chapter.rows):
-        return
+        return []
     if not human_download(group).path.is_dir():
         chapter.notes.append(f"Humans are not shown. `vlmbias score {group}` fetches their trials for later reports.")
-        return
-    for block in load_inputs(group):
-        if block.has_cues(chapter.cues):
-            join(chapter, Row(block))
-
-
-def _name_rows(rows: Sequence[Row]) -> None:
-    """Give each row a distinct name. One that the user gave is kept as it is, if no other row has it."""
-    blocks = [row.block for row in rows]
-    names = row_names(blocks)
-    # With one observer `row_names` gives the conditions alone, and a figure has no heading to name the model.
-    if len({(block.location, block.model) for block in blocks}) == 1:
-        observer = blocks[0].model or blocks[0].location
-        is_lone_log = len(blocks) == 1 and blocks[0].prompt is None and not is_special(blocks[0])
-        names = [observer] if is_lone_log else [f"{observer} {name}" for name in names]
-    counts = Counter(block.model for block in blocks)
-    for row, name in zip(rows, names, strict=True):
-        if row.block.model and counts[row.block.model] == 1 and (row.name or row.block.condition == NEUTRAL):
-            name = row.block.model
-        shows_perturbation = row.block.perturbation is None or row.block.perturbation in name
-        row.name = name if shows_perturbation else f"{name} {row.block.perturbation}"
+        return []
+    people = [Row(block) for block in load_inputs(group) if block.has_cues(chapter.cues)]
+    for row in people:
+        join(chapter, row)
+    return people

@@ -60,6 +60,15 @@ def _chapter_of_run(origin: Origin, known: str | None, chapters: list[Chapter]) 
         chapter.notes.append(
             f"These are not exactly the files and labels of the known set {record.name}, so they stand on their own."
         )
+    if record.location and any(
+        row.run and row.run.stimuli.location == record.location and each.cues == record.cues
+        for each in chapters
+        for row in each.rows
+    ):
+        chapter.notes.append(
+            f"These runs saw {record.name} in another state than those above. Run the older ones' commands again, "
+            "which asks only what is new."
+        )
     chapters.append(chapter)
     return chapter
 

@@ -1,6 +1,6 @@
 """A methods paragraph for each run, from its run.json. What the file doesn't hold is not said."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,8 @@ from vlmbias.public_names import public_name, public_setting
 from vlmbias.readout_kinds import readout_kind
 from vlmbias.records import ConditionRecord, ObserverRecord, RunRecord
 from vlmbias.report.rows import Chapter, Row
+from vlmbias.scoring.names import model_names
+from vlmbias.values import spelled_out
 
 _PROBES = {
     "frequency": "Low and high bias are the means, over the cutoffs, of accuracy divided by that on the clean images.",
@@ -42,6 +44,7 @@ _UNSAID = ("chat_template", "processor", "address", "imagenet", "named_head", "h
 @dataclass(frozen=True)
 class Methods:
     observer: str
+    """Blank for the paragraph that holds for all."""
     paragraph: str
     prompts: list[str]
     """The exact texts that the model got."""
@@ -50,13 +53,12 @@ class Methods:
 def methods(chapter: Chapter) -> list[Methods]:
     by_run = defaultdict(list)
     for row in [*chapter.rows, *chapter.probed]:
-        if row.condition and not row.block.trials.empty:
+        if row.condition and not row.search and not row.block.trials.empty:
             by_run[row.block.location].append(row)
-    models = Counter(rows[0].block.model for rows in by_run.values())
-    paragraphs = []
-    for location, rows in by_run.items():
-        model, probes = rows[0].block.model, [result for result in chapter.probes if result.location == location]
-        paragraphs.append(_of_run(model if model and models[model] == 1 else location, rows, probes))
+    models, paragraphs = model_names([rows[0].block for rows in by_run.values()]), []
+    for (location, rows), model in zip(by_run.items(), models, strict=True):
+        probes = [result for result in chapter.probes if result.location == location]
+        paragraphs.append(_of_run(model if model and models.count(model) == 1 else location, rows, probes))
     return paragraphs
 
 
@@ -78,7 +80,7 @@ def _of_run(name: str, rows: Sequence[Row], probes: Sequence[ProbeResult]) -> Me
     ]
     if any(row.calibrate for row in rows):
         sentences.append(_CALIBRATION)
-    sentences += [_measures(run.stimuli.cues), *_probes(probes), _software(run)]
+    sentences += [measures(run.stimuli.cues), *_probes(probes), _software(run)]
     exact = dict.fromkeys(text for condition in conditions for text in condition.rendered[:1] if text)
     return Methods(name, " ".join(filter(None, sentences)), list(exact))
 
@@ -89,8 +91,9 @@ def _subject(run: RunRecord) -> str:
     credit = "; ".join(
         filter(None, [stimuli.citation and stimuli.citation.rstrip("."), public_setting(stimuli.source)])
     )
+    facts = [run.name and public_name(run.observer.model), spelled_out(run.values), _observer(run.observer)]
     return (
-        f"We tested {public_name(run.observer.model)} ({_observer(run.observer)}) on the stimulus set {stimuli.name}"
+        f"We tested {public_name(run.model)} ({'; '.join(filter(None, facts))}) on the stimulus set {stimuli.name}"
         f"{f' [{credit}]' if credit else ''}, which has {stimuli.count:,} images in {len(stimuli.labels):,} classes, "
         f"each image with {cues}."
     )
@@ -220,12 +223,12 @@ def _interventions(conditions: Sequence[ConditionRecord]) -> Iterator[str]:
         yield f"The model was {also}run with {change_text}, at strength {_listed(own)}."
 
 
-def _measures(cues: Sequence[str]) -> str:
+def measures(cues: Sequence[str]) -> str:
     if len(cues) == 1:
         return "Accuracy is the share of images answered with their label; an invalid answer counts as wrong."
     return (
-        "Only images whose labels all differ were scored. Accuracy is the share of them answered with one of their "
-        f"labels, and {cues[0]} bias is the share of those answers that gave the {cues[0]} label."
+        "Bias and accuracy count only the images whose labels all differ. Accuracy is the share of them answered with "
+        f"one of their labels, and {cues[0]} bias is the share of those answers that gave the {cues[0]} label."
     )
 
 
@@ -241,7 +244,9 @@ def _software(run: RunRecord) -> str:
     if run.observer.dtype:
         used.add("torch")
     versions = [f"{name} {version}" for name, version in run.versions.items() if name in used]
-    return f"The run was made with {_listed(versions)}." if versions else ""
+    commits = dict.fromkeys(call.commit[:12] + call.commit[40:] for call in run.calls if call.commit)
+    at = f", with vlmbias at commit {_listed(commits)}" if commits else ""
+    return f"The run was made with {_listed(versions)}{at}." if versions else ""
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -10,19 +10,23 @@ from matplotlib.figure import Figure
 
 from vlmbias.analysis import Result
 from vlmbias.analysis.notes import interval_note
+from vlmbias.analysis.result import FactorEffect
 from vlmbias.errors import InputError, refuse_unknown
 from vlmbias.probes import ProbeResults
 from vlmbias.public_names import public_name
 from vlmbias.report import result_tables
+from vlmbias.report.exhibits import Exhibit, Section, merged_warnings
+from vlmbias.report.layout import Layout
 from vlmbias.report.page import environment
 from vlmbias.report.plots.overview import overview_figure
 from vlmbias.report.plots.style import FIGURE_FORMATS, paper_style, rendered
 from vlmbias.report.rows import MOST_PLOTTED
-from vlmbias.report.sections import Exhibit, Section, merged_warnings, probe_sections, steering_section
+from vlmbias.report.sections import probe_sections, steering_section
 from vlmbias.scoring import Results, row_names
 from vlmbias.scoring.comparisons import Comparisons
 from vlmbias.steering import Steering
-from vlmbias.storage.files import user_path, write_whole
+from vlmbias.storage.files import user_path
+from vlmbias.storage.own_files import save_own
 
 _WIDTHS = (2, 30)  # inches
 
@@ -46,7 +50,7 @@ def main_figure(found: Shown, file: str | Path | None, width: float | None) -> F
     refuse_unknown("kind of figure file", [kind], FIGURE_FORMATS)
     if width is not None and not _WIDTHS[0] <= width <= _WIDTHS[1]:
         raise InputError(f"The width is in inches, from {_WIDTHS[0]} to {_WIDTHS[1]}, not {width:g}.")
-    with paper_style():
+    with paper_style(Layout().model_copy(update={"width": width} if width else {})):
         drawn = [each.draw for section in _sections(found) for each in section.exhibits if each.draw]
         if not drawn:
             raise InputError(f"There is nothing to plot. It takes from 1 to {MOST_PLOTTED} rows.")
@@ -56,7 +60,7 @@ def main_figure(found: Shown, file: str | Path | None, width: float | None) -> F
         figure.set_figwidth(width or figure.get_figwidth())
         files = rendered(figure, [kind])
     if file is not None:
-        write_whole(user_path(file), files[kind])
+        save_own(user_path(file).parent, {user_path(file).name: files[kind]})
     # Without pyplot, a notebook does not know how to show a figure.
     vars(figure)["_repr_png_"] = partial(_png, figure)
     return figure
@@ -73,12 +77,20 @@ def _sections(found: Shown) -> list[Section]:
     if isinstance(found, ProbeResults):
         return probe_sections(found.results)
     if isinstance(found, Results):
-        return _of_results(row_names(found.results), found.results)
+        return [*_of_results(row_names(found.results), found.results), *_of_effects(found.factors)]
     caption = "Second minus first, in points, on the stimuli that both saw. p is corrected over all pairs."
-    pairs = Exhibit("pairs", caption, table=result_tables.pair_table(found.rows))
+    pairs = Exhibit("pairs", caption, table=result_tables.pair_table([*found.rows, *found.groups]))
     warned = [(f"{pair.first} and {pair.second}", pair.warnings) for pair in found] + [("pairs", found.warnings)]
     own = [Section(each.title, each.exhibits) for each in _of_results(found.names, found.results.results)]
-    return [*own, Section("Comparisons", [pairs], merged_warnings(warned))]
+    return [*own, Section("Comparisons", [pairs], merged_warnings(warned)), *_of_effects(found.factors)]
+
+
+def _of_effects(effects: Sequence[FactorEffect]) -> list[Section]:
+    if not effects:
+        return []
+    table = result_tables.effect_table([f"{each.model} {each.condition}" for each in effects], effects, effects[0].by)
+    caption = "Changes from one group to another, in points. p is corrected over all rows."
+    return [Section("Groups", [Exhibit("groups", caption, table=table)])]
 
 
 def _of_results(names: Sequence[str], results: Sequence[Result]) -> list[Section]:
@@ -92,6 +104,7 @@ def _of_results(names: Sequence[str], results: Sequence[Result]) -> list[Section
         exhibits = [
             Exhibit("summary", interval_note(own), table=result_tables.summary_table(own_names, own)),
             Exhibit("shifts", shifts, table=result_tables.shift_table(own_names, own)),
+            Exhibit("controls", "Stimuli that are no conflict.", table=result_tables.control_table(own_names, own)),
         ]
         if len(own) <= MOST_PLOTTED:
             caption = "Bars are 95% intervals. The dotted line is chance."

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -9,9 +10,10 @@ from markupsafe import Markup
 
 from vlmbias import __version__
 from vlmbias.public_names import public_name
+from vlmbias.report.exhibits import Section
+from vlmbias.report.layout import Layout
 from vlmbias.report.plots.style import DPI, printable
 from vlmbias.report.rows import Chapter
-from vlmbias.report.sections import Section
 from vlmbias.stimuli import known_card
 
 SIGNATURE = b'<meta name="generator" content="vlmbias'
@@ -28,16 +30,17 @@ def environment() -> Environment:
     loader = PackageLoader("vlmbias.report")
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
-    pages.filters |= {"address": _address, "printable": printable, "credit": _credit}
+    pages.filters |= {"address": _address, "printable": printable, "credit": _credit, "paragraphs": _paragraphs}
     return pages
 
 
-def page(title: str, chapters: Sequence[tuple[Chapter, Sequence[Section]]], thumbnails: Sequence[str]) -> bytes:
+def page(layout: Layout, chapters: Sequence[tuple[Chapter, Sequence[Section]]], thumbnails: Sequence[str]) -> bytes:
     pages = environment()
     assert pages.loader is not None
     style, script = (pages.loader.get_source(pages, name)[0] for name in ("page.css", "page.js"))
     html = pages.get_template("page.html").render(
-        title=title,
+        title=layout.title,
+        introduction=layout.introduction,
         chapters=chapters,
         thumbnails=thumbnails,
         version=__version__,
@@ -51,6 +54,10 @@ def page(title: str, chapters: Sequence[tuple[Chapter, Sequence[Section]]], thum
 
 def _address(content: bytes, kind: str) -> str:
     return f"data:{_MEDIA[kind]};base64,{base64.b64encode(content).decode()}"
+
+
+def _paragraphs(text: str) -> list[str]:
+    return [printable(part) for part in re.split(r"\n\s*\n", text) if part.strip()]
 
 
 def _credit(chapter: Chapter) -> str:

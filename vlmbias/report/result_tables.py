@@ -1,12 +1,13 @@
 """The tables of results and probes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from vlmbias.analysis import Comparison, Result, consistency_among, error_consistency
 from vlmbias.analysis.notes import headline_name, shown_cues, warning_words
-from vlmbias.analysis.result import headline
+from vlmbias.analysis.result import Contrast, GroupDifference, headline
 from vlmbias.formats import Format, hundredths, kappa_text, p_text, percent, points, signed_hundredths, whole
 from vlmbias.probes import CriticalBand, ProbeResult
 from vlmbias.report.plots.answers import comparable_trials
@@ -44,6 +45,62 @@ def summary_table(names: Sequence[str], results: Sequence[Result]) -> Table:
     )
 
 
+def figure_cells(result: Result) -> list[tuple[Any, ...]]:
+    """A result's main figures, as cells for `Table.of_records`."""
+    cue = result.cues[0]
+    return [
+        ("n", result.n, whole),
+        (f"{cue} bias (%)", result.bias[cue], percent),
+        ("95% interval", result.reported_interval(cue), percent),
+        ("accuracy (%)", result.accuracy, percent),
+        ("accuracy interval", result.reported_accuracy_interval, percent),
+    ]
+
+
+def effect_table(names: Sequence[str], effects: Sequence[GroupDifference], by: str) -> Table:
+    """The tests between groups, each with the name of whose they are."""
+
+    def cells(contrast: Contrast | None, what: str) -> list[tuple[Any, ...]]:
+        return [
+            (f"change in {what}", contrast and contrast.difference, points),
+            (f"{what} interval", contrast and contrast.interval, points),
+            (f"{what} p (Holm)", contrast and contrast.p_holm, p_text),
+        ]
+
+    return Table.of_records(
+        [
+            [
+                ("observer", name),
+                (by, " to ".join(group or "blank" for group in effect.groups)),
+                *cells(effect.bias, f"{effect.cue} bias"),
+                *cells(effect.accuracy, "accuracy"),
+            ]
+            for name, effect in zip(names, effects, strict=True)
+        ]
+    )
+
+
+def control_table(names: Sequence[str], results: Sequence[Result]) -> Table:
+    return Table.of_records(
+        [
+            [
+                ("observer", name),
+                ("stimuli", control.kind),
+                ("n", control.n, whole),
+                ("accuracy (%)", control.accuracy, percent),
+                ("accuracy interval", control.interval, percent),
+                ("cue", cue),
+                ("interference", contrast and contrast.difference, points),
+                ("95% interval", contrast and contrast.interval, points),
+                ("p", contrast and contrast.p_value, p_text),
+            ]
+            for name, result in zip(names, results, strict=True)
+            for control in result.controls
+            for cue, contrast in control.interference.items()
+        ]
+    )
+
+
 def shift_table(names: Sequence[str], results: Sequence[Result]) -> Table:
     """How each row differs from its baseline."""
     return Table.of_records(
@@ -68,6 +125,7 @@ def pair_table(pairs: Sequence[Comparison]) -> Table:
             [
                 ("first", pair.first),
                 ("second", pair.second),
+                ("group", pair.group),
                 ("n", pair.n, whole),
                 ("cue", pair.cue if len(pair.difference) > 1 else ""),
                 ("difference in bias", pair.difference[pair.cue], points),

@@ -6,7 +6,6 @@ from functools import cached_property
 import pandas as pd
 
 from vlmbias.analysis import Result
-from vlmbias.analysis.notes import warning_words
 from vlmbias.probes import ProbeResult
 from vlmbias.records import ConditionRecord, RunRecord
 from vlmbias.scoring import Results
@@ -23,6 +22,16 @@ class Row:
     block: Block
     calibrate: bool = False
     name: str = ""
+    aliases: list[str] = field(default_factory=list)
+    """Every name by which a layout may mean it."""
+    search: Search | None = None
+    """If it is a search's winner, on the held-out half."""
+    published: int | None = None
+    """If it is a published log, its place in the table of those."""
+
+    def __post_init__(self) -> None:
+        self.as_given = self.block
+        """With the model's name and the location that it was loaded with, which may be private."""
 
     @property
     def is_people(self) -> bool:
@@ -47,14 +56,9 @@ class Row:
         return self._scored.blocks[0]
 
     @property
-    def flags(self) -> str:
-        return warning_words(self.result.warnings)
-
-    @property
     def label(self) -> str:
-        """The name for a plot, which is often passed on without the table that holds its warnings."""
-        notes = ", ".join(filter(None, ["calibrated" if self.result.calibrated else "", self.flags]))
-        return f"{self.name} ({notes})" if notes else self.name
+        """Its name, for where no column says how it was scored."""
+        return f"{self.name} (calibrated)" if self.result.calibrated else self.name
 
     @cached_property
     def _scored(self) -> Results:

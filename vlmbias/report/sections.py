@@ -1,19 +1,23 @@
 """What a chapter shows, in what order, and under which captions. A section without data is left out."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from vlmbias.analysis import Caveat
-from vlmbias.analysis.notes import headline_name, interval_note, published_order_note, rows_by_warning
-from vlmbias.formats import listed, percent
+from vlmbias.analysis.notes import headline_name, interval_note, published_order_note
+from vlmbias.analysis.result import headline
+from vlmbias.formats import percent
 from vlmbias.probes import ProbeResult
+from vlmbias.report import experiment_sections as own
 from vlmbias.report import result_tables
+from vlmbias.report.exhibits import Exhibit, Section, advice_for, doubts, merged_warnings
+from vlmbias.report.experiment_sections import row_doubts
 from vlmbias.report.gallery import Gallery
-from vlmbias.report.methods import Methods, methods
+from vlmbias.report.inference import Inference
+from vlmbias.report.methods import methods
 from vlmbias.report.plots import answers as answer_figures
 from vlmbias.report.plots import bias as bias_figures
 from vlmbias.report.plots import dial
@@ -23,11 +27,10 @@ from vlmbias.report.plots.perturbations import sweep_figure, sweeps
 from vlmbias.report.plots.probes import probe_figures
 from vlmbias.report.plots.style import MOST_LABELS, figure_batches, looks
 from vlmbias.report.rows import Chapter, Row
-from vlmbias.report.tables import Table
+from vlmbias.report.shared_methods import shared_methods
 from vlmbias.scoring import Published, published
 from vlmbias.steering import Search
 
-_NAMED_ROWS = 6
 _CAPTIONS = "A generic caption names no class, and a single-class caption exactly one."
 _TRANSFER = (
     "on other models and sets, on stimuli that share no source with its search. Changes are in points, and p is "
@@ -39,67 +42,42 @@ _THRESHOLDS = (
 )
 
 
-@dataclass(eq=False)
-class Exhibit:
-    """A figure or a table, which is saved under `name`."""
-
-    name: str
-    caption: str
-    draw: Callable[[], Figure] | None = None
-    """Figures are large, so each is made only when it is saved."""
-    table: Table | None = None
-    choice: str | None = None
-    """The exhibits of a section that have one are shown one at a time, from a menu."""
-    folded: bool = False
-    files: dict[str, bytes] = field(default_factory=dict)
-    inches: float = 0
-
-
-@dataclass(eq=False)
-class Section:
-    title: str
-    exhibits: list[Exhibit] = field(default_factory=list)
-    warnings: list[tuple[str, str]] = field(default_factory=list)
-    """Whom each is about, and its message."""
-    notes: list[str] = field(default_factory=list)
-    gallery: Gallery | None = None
-    methods: list[Methods] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.exhibits = [each for each in self.exhibits if each.table is None or each.table.columns]
-
-    def __bool__(self) -> bool:
-        return bool(self.exhibits or self.gallery or self.methods)
-
-
-def sections(chapter: Chapter, gallery: Gallery | None, *, reference: bool) -> list[Section]:
+def sections(inference: Inference, gallery: Gallery | None, *, reference: bool) -> list[Section]:
+    """Those that the layout asks for, in its order."""
+    chapter, layout = inference.chapter, inference.layout
     points = _published_for(chapter) if reference else None
-    found = [
-        _summary(chapter),
-        _classes(chapter),
-        _standing(chapter, points),
-        _accuracy(chapter, points),
-        _consistency(chapter),
-        _confusion(chapter),
-        _confidence(chapter),
-        _perturbations(chapter),
-        *probe_sections(chapter.probes),
-        steering_section(chapter.searches),
-        Section("Gallery", gallery=gallery, notes=gallery.notes if gallery else []),
-        Section("Methods", methods=methods(chapter)),
-    ]
-    return [section for section in found if section]
+    makers: dict[str, Callable[[], Sequence[Section | None]]] = {
+        "findings": lambda: [own.findings_section(inference)],
+        "summary": lambda: [_summary(chapter)],
+        "series": lambda: [own.series_section(inference)],
+        "factors": lambda: [own.factor_section(factor, layout) for factor in inference.factors],
+        "controls": lambda: [own.controls_section(inference)],
+        "ranking": lambda: [own.ranking_section(inference)],
+        "tests": lambda: [own.tests_section(inference)],
+        "classes": lambda: [_classes(chapter)],
+        "published": lambda: [_standing(chapter, points)],
+        "accuracy": lambda: [_accuracy(chapter, points)],
+        "consistency": lambda: [_consistency(chapter)],
+        "confusion": lambda: [_confusion(chapter)],
+        "confidence": lambda: [_confidence(chapter)],
+        "perturbations": lambda: [_perturbations(chapter)],
+        "probes": lambda: probe_sections(chapter.probes),
+        "steering": lambda: [steering_section(chapter.searches)],
+        "gallery": lambda: [Section("Gallery", gallery=gallery, notes=gallery.notes if gallery else [])],
+        "methods": lambda: [Section("Methods", methods=[*methods(chapter), *shared_methods(inference)])],
+    }
+    found = []
+    for key in dict.fromkeys(layout.sections):
+        if made := [section for section in makers[key]() if section]:
+            made[0].text = layout.text.get(key, "")
+            found += made
+    return found
 
 
 def _published_for(chapter: Chapter) -> Published | None:
     points = published()
     fits = chapter.known == points.stimuli and set(chapter.cues) == set(points.cues)
     return points if fits and chapter.is_clean else None
-
-
-def merged_warnings(rows: Iterable[tuple[str, Sequence[Caveat]]]) -> list[tuple[str, str]]:
-    """Each warning once, with the rows that earned it."""
-    return [(listed(names, _NAMED_ROWS), message) for message, names in rows_by_warning(rows).items()]
 
 
 def _about(points: Published, rows: Sequence[Row]) -> str:
@@ -129,6 +107,7 @@ def _summary(chapter: Chapter) -> Section | None:
             "summary",
             caption,
             table=result_tables.summary_table([row.name for row in rows], [row.result for row in rows]),
+            advice=advice_for((row.name, row.result.warnings) for row in rows),
         ),
         Exhibit("captions", _CAPTIONS, table=result_tables.caption_table(rows)),
         Exhibit("sources", "Where each row comes from", table=result_tables.origin_table(rows), folded=True),
@@ -137,7 +116,8 @@ def _summary(chapter: Chapter) -> Section | None:
 
 
 def _classes(chapter: Chapter) -> Section | None:
-    rows, marks, what = chapter.plotted, looks(chapter.plotted), headline_name(chapter.cues)
+    marks, what = looks(chapter.plotted), headline_name(chapter.cues)
+    rows = [row for row in chapter.plotted if headline(row.result) is not None]
     if not rows:
         return None
     kind = "bias" if len(chapter.cues) > 1 else "accuracy"
@@ -149,7 +129,7 @@ def _classes(chapter: Chapter) -> Section | None:
     if len({label for row in rows for label in row.result.classes}) <= MOST_LABELS:
         for batch in figure_batches(models) or [[]]:
             draw = partial(bias_figures.class_figure, [*batch, *people], marks)
-            exhibits.append(Exhibit(f"{kind}-by-class", caption, draw))
+            exhibits.append(Exhibit(f"{kind}-by-class", caption + row_doubts([*batch, *people]), draw))
     else:
         notes.append(f"With more than {MOST_LABELS} classes there is a table, and no plot.")
     table = result_tables.class_table(rows)
@@ -166,17 +146,17 @@ def _standing(chapter: Chapter, points: Published | None) -> Section | None:
         f"Readouts and prompts differ, and move a bias by some points. {_about(points, rows)}"
     )
     draw = partial(bias_figures.standing_figure, rows, looks(rows), points)
-    return Section("Among published models", [Exhibit("among-published", caption, draw)])
+    return Section("Among published models", [Exhibit("among-published", caption + row_doubts(rows), draw)])
 
 
 def _accuracy(chapter: Chapter, points: Published | None) -> Section | None:
     rows = [row for row in chapter.plotted if row.result.bias[chapter.cues[0]] is not None]
     if not rows:
         return None
-    caption = "Bars are 95% intervals. Near chance, a bias says little."
+    caption = f"The {chapter.cues[0]} bias against accuracy. Bars are 95% intervals. Near chance, a bias says little."
     caption += f" Grey marks are published models. {_about(points, rows)}" if points else ""
     draw = partial(bias_figures.accuracy_figure, rows, looks(chapter.plotted), points)
-    return Section("Bias against accuracy", [Exhibit("bias-accuracy", caption, draw)])
+    return Section("Bias against accuracy", [Exhibit("bias-accuracy", caption + row_doubts(rows), draw)])
 
 
 def _consistency(chapter: Chapter) -> Section | None:
@@ -187,9 +167,9 @@ def _consistency(chapter: Chapter) -> Section | None:
     if answer_figures.differ_in_non_conflicts(rows):
         shared = "the conflicts that a pair shares, since not every row saw the other stimuli"
     caption = (
-        "Whether two observers are right and wrong on the same stimuli, beyond what their accuracies explain: 0 is "
-        f"chance and 1 is always. Right means the {chapter.cues[0]} label, over {shared}. "
-        "A blank cell is undefined."
+        "Error consistency: whether two observers are right and wrong on the same stimuli, beyond what their "
+        f"accuracies explain. 0 is chance and 1 is always."
+        f" Right means the {chapter.cues[0]} label, over {shared}. A blank cell is undefined."
     )
     tables = []
     if group := next((row for row in rows if row.is_people), None):
@@ -199,7 +179,7 @@ def _consistency(chapter: Chapter) -> Section | None:
     table = result_tables.kappa_table(rows, kappas)
     tables.append(Exhibit("error-consistency", "Error consistency of every pair", table=table, folded=True))
     draw = partial(answer_figures.consistency_figure, rows, kappas)
-    return Section("Error consistency", [Exhibit("error-consistency", caption, draw), *tables])
+    return Section("Error consistency", [Exhibit("error-consistency", caption + row_doubts(rows), draw), *tables])
 
 
 def _confusion(chapter: Chapter) -> Section:
@@ -223,19 +203,24 @@ def _confidence(chapter: Chapter) -> Section | None:
     marks = looks(chapter.plotted)
     exhibits = [
         Exhibit("confidence", caption, partial(answer_figures.confidence_figure, batch, marks))
-        for batch in figure_batches(rows)
+        for batch in figure_batches(list(filter(answer_figures.has_confidence_to_plot, rows)))
     ]
     table = result_tables.confidence_table(rows)
-    return Section("Confidence", [*exhibits, Exhibit("confidence", "Means over valid trials.", table=table)])
+    return Section(
+        "Confidence", [*exhibits, Exhibit("confidence", "Mean confidence over the valid trials.", table=table)]
+    )
 
 
 def _perturbations(chapter: Chapter) -> Section:
     exhibits = []
     for kind, series in sweeps(chapter.rows).items():
         for batch in figure_batches(series):
-            caption = "Bars are 95% intervals."
+            caption = f"The figures at each level of {kind}. Bars are 95% intervals."
             if any(each.clean for each in batch):
                 caption += " A dashed line is the figure without the perturbation, on the same stimuli."
+            caption += doubts(
+                (f"{each.name} at {level:g}", r.warnings) for each in batch for level, r in each.points.items()
+            )
             exhibits.append(Exhibit(f"perturbation-{kind}", caption, partial(sweep_figure, kind, batch)))
     return Section("Perturbations", exhibits)
 
@@ -248,14 +233,14 @@ def probe_sections(all_results: Sequence[ProbeResult]) -> list[Section]:
         if probe == "critical-band":
             caption = "The channel fitted to normalised thresholds, with 95% intervals."
         caption += " The figures depend on the images and on the number of classes."
-        exhibits = [Exhibit(probe, f"{title}.", partial(_itself, figure)) for title, figure in probe_figures(results)]
+        exhibits = [Exhibit(probe, title, partial(_itself, figure)) for title, figure in probe_figures(results)]
+        warned = [(result_tables.probe_name(result, results), result.warnings) for result in results]
         exhibits += [
-            Exhibit(probe, caption, table=result_tables.probe_table(results)),
+            Exhibit(probe, caption, table=result_tables.probe_table(results), advice=advice_for(warned)),
             Exhibit(f"{probe}-thresholds", _THRESHOLDS, table=result_tables.threshold_table(results)),
             Exhibit(f"{probe}-changes", "Changes on the same images.", table=result_tables.probe_shift_table(results)),
         ]
-        warnings = merged_warnings((result_tables.probe_name(r, results), r.warnings) for r in results)
-        found.append(Section(f"{probe.capitalize()} probe", exhibits, warnings))
+        found.append(Section(f"{probe.capitalize()} probe", exhibits, merged_warnings(warned)))
     return found
 
 

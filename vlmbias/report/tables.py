@@ -27,7 +27,13 @@ _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     "*": "{*}",
     "−": "$-$",
     "–": "--",
+    "“": "``",
+    "”": "''",
+    "…": r"\ldots{}",
 }
+_LETTERS_IN_A_COLUMN = 60
+_INCHES_IN_A_COLUMN = 3.6
+_SHRUNK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,32 @@ class Table:
     @property
     def _titles(self) -> list[str]:
         return [printable(column.title) for column in self.columns]
+
+
+def captioned_table(table: Table, name: str, caption: str) -> str:
+    """A float for LaTeX. A wide table spans both columns of a page, and is shrunk if that is not enough."""
+    letters = sum(max(map(len, [column.title, *column.cells])) + 2 for column in table.columns)
+    kind = "table*" if letters > _LETTERS_IN_A_COLUMN else "table"
+    tabular = table.latex().partition("\n")[2].rstrip()
+    body = f"{_SHRUNK}{{%\n{tabular}}}"
+    return _float(kind, "booktabs,graphicx", [_caption(caption, f"tab:{name}"), r"\small", body])
+
+
+def captioned_figure(name: str, caption: str, inches: float) -> str:
+    """A float for LaTeX, which takes the figure from `name.pdf`."""
+    picture = rf"{_SHRUNK}{{\includegraphics{{{name}.pdf}}}}"
+    return _float(
+        "figure*" if inches > _INCHES_IN_A_COLUMN else "figure", "graphicx", [picture, _caption(caption, f"fig:{name}")]
+    )
+
+
+def _float(kind: str, packages: str, lines: Sequence[str]) -> str:
+    start = [rf"% Needs \usepackage{{{packages}}}", rf"\begin{{{kind}}}[tbp]", r"\centering"]
+    return "\n".join([*start, *lines, rf"\end{{{kind}}}", ""])
+
+
+def _caption(text: str, label: str) -> str:
+    return rf"\caption{{{_latex(printable(text))}}}\label{{{label}}}"
 
 
 def _scaled(value: float | None, factor: int) -> float | None:

@@ -2,22 +2,28 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vlmbias.analysis.groups import group_columns
 from vlmbias.errors import InputError, at_least, refuse_unknown
 from vlmbias.probes import ProbeResults
+from vlmbias.report.exhibits import Exhibit, Section
 from vlmbias.report.gallery import galleries
 from vlmbias.report.gathering import gather
+from vlmbias.report.inference import Inference
+from vlmbias.report.layout import read_layout
 from vlmbias.report.page import SIGNATURE, page
 from vlmbias.report.plots.style import FIGURE_FORMATS, paper_style, rendered
 from vlmbias.report.rows import Chapter
-from vlmbias.report.sections import Exhibit, Section, sections
-from vlmbias.report.tables import TABLE_FORMATS
+from vlmbias.report.sections import sections
+from vlmbias.report.tables import TABLE_FORMATS, captioned_figure, captioned_table
 from vlmbias.report.thumbnails import Thumbnails
-from vlmbias.scoring.inputs import Input
+from vlmbias.scoring import Results
+from vlmbias.scoring.baselines import Baseline, baseline_run
+from vlmbias.scoring.inputs import Input, each_input
 from vlmbias.steering import Steering
 from vlmbias.storage.files import user_path, write_whole
 from vlmbias.storage.folders import refuse_file_in_the_way
@@ -61,6 +67,10 @@ def write_report(
     formats: Sequence[str] | None = None,
     names: Sequence[str] = (),
     title: str | None = None,
+    layout: str | Path | Mapping[str, Any] | None = None,
+    by: str | Sequence[str] = (),
+    against: str | None = None,
+    baseline: Baseline | None = None,
     stimuli: str | Path | Sequence[str | Path] = (),
     gallery: int = 2000,
     all_images: bool = False,
@@ -68,28 +78,40 @@ def write_report(
     reparse: bool = False,
     calibrate: bool = False,
 ) -> Report:
-    """Write a self-contained HTML report on stored trials. The arguments are the flags of `vlmbias report`."""
+    """Write a self-contained HTML report on stored trials. The arguments are the flags of `vlmbias report`.
+
+    `layout` may also be a dict with the keys of a layout file.
+    """
     path, folder = user_path(out), None if figures is None else user_path(figures)
     _check_places(path, folder)
     kinds = _formats(formats, folder)
     at_least(0, gallery=gallery)
     thumbnails = Thumbnails([stimuli] if isinstance(stimuli, str | Path) else stimuli, all_images=all_images)
     names = [names] if isinstance(names, str) else names
-    chapters = gather(sources, names, reparse=reparse, calibrate=calibrate, reference=reference)
-    shown = galleries(chapters, thumbnails, gallery)
-    with paper_style():
-        parts = [(chapter, sections(chapter, shown.get(chapter), reference=reference)) for chapter in chapters]
+    inputs = list(each_input(sources))
+    plan = read_layout(layout, title=title, by=by, against=against, baseline=isinstance(baseline, str) and baseline)
+    split = (effect.by for each in inputs if isinstance(each, Results) for effect in each.factors)
+    plan = plan.model_copy(update={"by": plan.by or tuple(dict.fromkeys(split))})
+    with paper_style(plan):
+        run = baseline_run(baseline or plan.baseline)
+        chapters = gather(inputs, names, reparse=reparse, calibrate=calibrate, reference=reference, layout=plan)
+        inferences = [Inference(chapter, plan, run) for chapter in chapters]
+        _refuse_what_fits_nothing(inferences)
+        shown = galleries(chapters, thumbnails, gallery if "gallery" in plan.sections else 0)
+        parts = [(each.chapter, sections(each, shown.get(each.chapter), reference=reference)) for each in inferences]
         exhibits = _named_exhibits(parts)
         for exhibit in exhibits:
             _make_files(exhibit, kinds)
 
     everything = [section for _, own in parts for section in own]
-    files = {f"{e.name}.{kind}": content for e in exhibits for kind, content in e.files.items() if kind in kinds}
-    if paragraphs := [each.paragraph for section in everything for each in section.methods]:
+    files = {
+        f"{e.name}.{kind}": content for e in exhibits for kind, content in e.files.items() if _is_wanted(kind, kinds)
+    }
+    if paragraphs := dict.fromkeys(each.paragraph for section in everything for each in section.methods):
         files["methods.txt"] = ("\n\n".join(paragraphs) + "\n").encode(errors="replace")
     if folder:
         save_own(folder, files)
-    write_whole(path, page(title or "Cue bias report", parts, thumbnails.addresses))
+    write_whole(path, page(plan, parts, thumbnails.addresses))
     report = Report(
         path=path,
         files=tuple(folder / name for name in files) if folder else (),
@@ -104,6 +126,32 @@ def write_report(
     if report.warnings:
         log.warning("Some figures are doubtful. The report says why, in %d warning(s).", len(report.warnings))
     return report
+
+
+def _refuse_what_fits_nothing(inferences: Sequence[Inference]) -> None:
+    """A column, a value or a baseline needs only one chapter that has it."""
+    layout, rows = inferences[0].layout, [row for each in inferences for row in each.chapter.rows]
+    for by in layout.by:
+        if not any(factor.by == by for each in inferences for factor in each.factors):
+            group_columns(list({column: None for row in rows for column in row.block.trials}), by)
+            raise InputError(f"No row with answers to conflicts can be split by {by}.")
+    if layout.against and not any(each.series for each in inferences):
+        if not (known := {name: None for row in rows for name in row.block.values}):
+            raise InputError(
+                f"No run has any value to plot against. Give each one, as in --value {layout.against}=100."
+            )
+        refuse_unknown("value for --against:", [layout.against], known)
+        raise InputError(f"--against needs two runs on one set that differ in {layout.against}.")
+    if (layout.baseline or inferences[0].baseline_run) and not any(each.ranking for each in inferences):
+        raise InputError(
+            "No row can be tested against that baseline. It is a prompt of the runs, or a run with their conditions "
+            "and stimuli. Pick one condition of it as RUN#condition."
+        )
+
+
+def _is_wanted(ending: str, kinds: Sequence[str]) -> bool:
+    """LaTeX for a figure is of use only beside its PDF."""
+    return ending.rpartition(".")[2] in kinds and (ending != "figure.tex" or "pdf" in kinds)
 
 
 def _check_places(path: Path, folder: Path | None) -> None:
@@ -150,10 +198,13 @@ def _named_exhibits(parts: Sequence[tuple[Chapter, Sequence[Section]]]) -> list[
 
 def _make_files(exhibit: Exhibit, kinds: Sequence[str]) -> None:
     if exhibit.table is not None:
-        exhibit.files = {kind: text.encode(errors="replace") for kind, text in exhibit.table.files().items()}
+        texts = exhibit.table.files() | {"table.tex": captioned_table(exhibit.table, exhibit.name, exhibit.caption)}
+        exhibit.files = {kind: text.encode(errors="replace") for kind, text in texts.items()}
     if exhibit.draw is not None:
         figure = exhibit.draw()
         # The page makes a PNG from the SVG when asked. A PDF is slow to make, and a menu has a figure for every row.
         in_page = ("svg",) if exhibit.choice else ("svg", "pdf")
         exhibit.files = rendered(figure, [kind for kind in FIGURE_FORMATS if kind in (*in_page, *kinds)])
         exhibit.inches = figure.get_figwidth()
+        latex = captioned_figure(exhibit.name, exhibit.caption, exhibit.inches)
+        exhibit.files["figure.tex"] = latex.encode(errors="replace")

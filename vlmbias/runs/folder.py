@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -29,11 +30,13 @@ from vlmbias.records import (
 from vlmbias.storage.files import is_clutter, user_path, write_whole
 from vlmbias.storage.folders import refuse_file_in_the_way, writing_to
 from vlmbias.storage.toml import explain
-from vlmbias.trials import CUE, FLAGS, LOGP, Block, Origin
+from vlmbias.trials import ABSENT, CUE, DISPLAY, FLAGS, LOGP, Block, Origin
 
 log = logging.getLogger(__name__)
 
 _KEPT = "What was saved before is kept."
+_CUT = "-cut"
+"""In the name of a part that no longer holds the very batch that the model was given."""
 
 
 class RunFolder:
@@ -44,6 +47,9 @@ class RunFolder:
         self.replaced = self.path / "replaced"
         self._parts: dict[Path, pa.Table | None] = {}
         self._has_newest_format = False
+        self._lock = FileLock(self.path / ".lock")
+        self._edition: int | None = None
+        """The state of the set that this process works on, once it has opened the folder."""
 
     @property
     def exists(self) -> bool:
@@ -68,6 +74,8 @@ class RunFolder:
 
     def stimuli(self) -> pd.DataFrame:
         """A row for each stimulus of the set, with its file's `digest`."""
+        if self.record.is_changing:
+            raise InputError(f"{self.path} is half way through a change of its set. Run `measure` on it again.")
         file, remedy = self.path / "stimuli.parquet", "Run `measure` on this folder to write it again."
         try:
             table = pq.read_table(file, page_checksum_verification=True).to_pandas()
@@ -79,6 +87,15 @@ class RunFolder:
 
     def check_fits(self, wanted: RunRecord) -> None:
         """Refuse a folder that holds another observer's run, other stimuli, or somebody's other files."""
+        self.check_observer(wanted)
+        if self.exists and (held := self.record.stimuli).digest != wanted.stimuli.digest:
+            raise InputError(
+                f"{self.path} holds a run on other stimuli ({held.name}, {held.count} images): "
+                "an image, a file name, a cue or a label differs. Choose another --out."
+            )
+
+    def check_observer(self, wanted: RunRecord) -> None:
+        """As `check_fits`, whatever the stimuli are."""
         if not self.exists:
             self._check_unused()
             return
@@ -90,11 +107,6 @@ class RunFolder:
                     name = next(key for key in old | value if old.get(key, ...) != value.get(key, ...))
                     old, value = old.get(name, "unset"), value.get(name, "unset")
                 raise InputError(f"{self.path} holds a run with {name} {old}, not {value}. Choose another --out.")
-        if held.stimuli.digest != wanted.stimuli.digest:
-            raise InputError(
-                f"{self.path} holds a run on other stimuli ({held.stimuli.name}, {held.stimuli.count} images): "
-                "an image, a file name, a cue or a label differs. Choose another --out."
-            )
 
     def open(self, wanted: RunRecord, stimuli: pd.DataFrame) -> RunRecord:
         """Start the run, or join the one that is there. Returns the record that now holds."""
@@ -102,15 +114,51 @@ class RunFolder:
         with self._locked():
             self.check_fits(wanted)
             record = self.record if self.exists else wanted
-            record.stimuli = wanted.stimuli
+            record.stimuli, record.name = wanted.stimuli, wanted.name or record.name
+            record.values = {name: value for name, value in (record.values | wanted.values).items() if value != ""}
+            record.calls += [call for call in wanted.calls if call not in record.calls]
             if record.answer_prefix is None:
                 record.answer_prefix = wanted.answer_prefix
             if changed := [f"{k} {v}" for k, v in record.versions.items() if wanted.versions.get(k, v) != v]:
                 log.warning("%s was begun with other versions: %s.", self.path, ", ".join(changed))
             self._save(record)
-            table = pa.Table.from_pandas(stimuli.sort_values("id"), preserve_index=False)
-            write_whole(self.path / "stimuli.parquet", _parquet(table))
+            self._save_stimuli(stimuli)
+        self._edition = record.edition
         return record
+
+    def earlier(self) -> list["RunFolder"]:
+        """The run as it was before each change of its set, the latest first."""
+        numbers = range(self.record.edition if self.exists else 0, 0, -1)
+        return [folder for number in numbers if (folder := RunFolder(self._earlier(number))).exists]
+
+    @contextmanager
+    def changing_set(self, stimuli: StimuliRecord, table: pd.DataFrame) -> Iterator[list[ConditionRecord] | None]:
+        """Move the run into `earlier`, and begin it again on this set, with the conditions that are added to the list.
+
+        Until the block has ended nothing reads the folder, and after a crash the next call goes on from there. It gives
+        None if another process has made the change already.
+        """
+        with self._locked():
+            if not (record := self.record).is_changing:
+                if record.stimuli.digest == stimuli.digest:
+                    yield None
+                    return
+                for file in self.path.glob("[!.]*.json"):
+                    write_whole(self._earlier(record.edition + 1) / file.name, file.read_bytes())
+                (self.path / "trials").mkdir(exist_ok=True)
+                record.edition, record.is_changing = record.edition + 1, True
+            record.format_version = FORMAT_VERSION
+            self._save(record)
+            kept = self._earlier(record.edition)
+            for name in ("stimuli.parquet", "replaced", "damaged", "trials"):
+                if (self.path / name).exists() and not (kept / name).exists():
+                    (self.path / name).replace(kept / name)
+            shutil.rmtree(self.path / "trials", ignore_errors=True)  # copies that a crashed change had made
+            self._parts.clear()
+            self._has_newest_format, record.conditions = True, []
+            yield record.conditions
+            self._save_stimuli(table)
+            self._save(record.model_copy(update={"stimuli": stimuli, "is_changing": False}))
 
     def hold_to(self, served: Mapping[str, ServedModel], *, same_weights: bool = False, advice: str = "") -> None:
         """Record what endpoints serve, and refuse if the folder knows another model under one of those names.
@@ -146,10 +194,10 @@ class RunFolder:
             self._save(record)
         return planned
 
-    def append(self, trials: Sequence[Mapping[str, Any]]) -> None:
-        """Save trials, given by the columns of `TRIAL_SCHEMA`, as a new part."""
+    def append(self, trials: Sequence[Mapping[str, Any]], *, is_whole: bool = True) -> None:
+        """Save trials, given by the columns of `TRIAL_SCHEMA`, as a new part. A whole batch `is_whole`."""
         if trials:
-            self._write_part(f"{time.time_ns():020d}", trials)
+            self._write_part(f"{time.time_ns():020d}{'' if is_whole else _CUT}", trials)
 
     def revise(self, change: Callable[[list[dict[str, Any]]], list[dict[str, Any]] | None]) -> None:
         """Pass each part's trials to `change`. If it returns new ones, save those and move the part to `replaced`."""
@@ -166,9 +214,13 @@ class RunFolder:
         return set(zip(*(table[name].to_pylist() for name in TRIAL_KEY), strict=True))
 
     def parts(self) -> list[pa.Table]:
-        """The undamaged parts, shuffled by their checksums so that the first few are a fair sample."""
+        """The undamaged parts, shuffled so that the first few are a fair sample. Whole batches come first."""
         parts = self._sound_parts()
-        return [parts[path] for path in sorted(parts, key=lambda path: path.stem.rpartition("-")[2])]
+        return [parts[path] for path in sorted(parts, key=lambda p: (_CUT in p.stem, p.stem.rpartition("-")[2]))]
+
+    def parts_in_order(self) -> list[pa.Table]:
+        """The undamaged parts, the oldest first. Of two that hold the same trial, the first counts."""
+        return list(self._sound_parts().values())
 
     def blocks(self, condition: str | None = None) -> list[Block]:
         """The trials of every condition, or of the one with this name or key."""
@@ -183,6 +235,7 @@ class RunFolder:
     def blocks_of(self, conditions: Sequence[ConditionRecord], ids: Sequence[str] | None = None) -> list[Block]:
         """The trials of these conditions on these stimuli, or else on all that were planned for each."""
         record, stimuli = self.record, self.stimuli()
+        self._check_edition()
         labels = record.stimuli.labels
         # Two writers may have answered the same trial. The first part that holds it counts.
         trials = self._table().to_pandas().drop_duplicates(TRIAL_KEY)
@@ -192,12 +245,12 @@ class RunFolder:
             shown = stimuli.iloc[sorted(condition.planned_rows)] if ids is None else stimuli[stimuli["id"].isin(ids)]
             own = trials.iloc[rows_of.get(condition.key, [])].drop(columns="condition")
             own = own[own["order"].isin(condition.orders) & (own["repeat"] < condition.repeats)]
-            table = shown.drop(columns="digest").merge(own, on="id")
+            table = shown.drop(columns=["digest", DISPLAY], errors="ignore").merge(own, on="id")
             table = table.sort_values(["id", "order", "repeat"], ignore_index=True)
             blocks.append(
                 Block(
                     location=str(self.path),
-                    model=record.observer.model,
+                    model=record.model,
                     readout=condition.readout,
                     condition=condition.name,
                     prompt=condition.prompt,
@@ -206,6 +259,7 @@ class RunFolder:
                     trials=_spread(table, labels),
                     perturbation=condition.perturbation,
                     missing=len(shown) * condition.trials_per_stimulus - len(table),
+                    values=record.values,
                     origin=Origin(self.path, record, stimuli, condition),
                 )
             )
@@ -213,11 +267,10 @@ class RunFolder:
 
     def _write_part(self, moment: str, trials: Sequence[Mapping[str, Any]]) -> None:
         content = _parquet(pa.Table.from_pylist(list(trials), schema=TRIAL_SCHEMA))
-        if not self._has_newest_format:
-            with self._locked():
+        with self._locked():
+            if not self._has_newest_format:
                 self._save(self.record.model_copy(update={"format_version": FORMAT_VERSION}))
-            self._has_newest_format = True
-        with writing_to(self.path, _KEPT):
+                self._has_newest_format = True
             write_whole(self.path / "trials" / f"{moment}-{_checksum(content)}.parquet", content)
 
     def _set_aside(self, part: Path, folder: Path) -> None:
@@ -247,9 +300,22 @@ class RunFolder:
     def _save(self, record: RunRecord) -> None:
         write_whole(self.path / "run.json", record.model_dump_json(indent=2) + "\n")
 
+    def _save_stimuli(self, stimuli: pd.DataFrame) -> None:
+        table = pa.Table.from_pandas(stimuli.sort_values("id"), preserve_index=False)
+        write_whole(self.path / "stimuli.parquet", _parquet(table))
+
+    def _earlier(self, number: int) -> Path:
+        return self.path / "earlier" / str(number)
+
+    def _check_edition(self) -> None:
+        """An id may mean another image once the set has changed."""
+        if self._edition is not None and (self._earlier(self._edition + 1) / "trials").exists():
+            raise InputError(f"Another command has changed the set of {self.path} meanwhile. Run this one again.")
+
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        with writing_to(self.path, _KEPT), FileLock(self.path / ".lock"):
+        with writing_to(self.path, _KEPT), self._lock:
+            self._check_edition()
             yield
 
 
@@ -273,7 +339,7 @@ def _describes(record: StimuliRecord, table: pd.DataFrame) -> bool:
     cues = [CUE + cue for cue in record.cues]
     if not {"id", "image", "digest", *cues} <= set(table.columns) or table["id"].nunique() != record.count:
         return False
-    return len(table) == record.count and bool(table[cues].isin(record.labels).all(axis=None))
+    return len(table) == record.count and bool(table[cues].isin([*record.labels, ABSENT]).all(axis=None))
 
 
 def _enter(new: ConditionRecord, held: list[ConditionRecord]) -> ConditionRecord:

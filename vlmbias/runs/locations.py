@@ -38,6 +38,12 @@ def read_location(spec: str | Path, *, reparse: bool = False) -> list[Block]:
     return chosen
 
 
+def names_a_run(spec: str) -> bool:
+    """Whether it is a run folder, or one with a `#condition`."""
+    ends = [len(spec), *(place for place, sign in enumerate(spec) if sign == "#")]
+    return any(end and os.path.isfile(user_path(spec[:end]) / "run.json") for end in ends)  # noqa: PTH113
+
+
 def _locate(spec: str) -> tuple[Path, str | None]:
     """Paths and conditions may both hold a #, so the longest path that exists wins."""
     for end in [len(spec), *reversed([place for place, sign in enumerate(spec) if sign == "#"])]:

@@ -1,5 +1,6 @@
 """The figures of published models on the cue-conflict set, as points of reference."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,17 @@ class Published:
     table: pd.DataFrame
     """A row for each model and setting: `model`, `readout`, `template` (zero-shot only), `n`, `<cue>_hits`,
     `bias` (of the first cue) and `accuracy`."""
+
+    def place_of(self, readout: str | None, hits: Mapping[str, float]) -> int | None:
+        """The row of the table that has this readout and exactly these hits."""
+        same = self.table["readout"] == readout
+        for cue in self.cues:
+            same &= self.table[f"{cue}_hits"] == hits[cue]
+        return int(same.idxmax()) if same.any() else None
+
+    def name_at(self, place: int) -> str:
+        model, template = self.table.loc[place, ["model", "template"]]
+        return model if pd.isna(template) or template == "{label}" else f"{model} ({template})"
 
 
 def published() -> Published:

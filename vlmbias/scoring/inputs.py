@@ -6,6 +6,7 @@ from typing import Any
 
 from vlmbias.errors import InputError
 from vlmbias.runs.locations import read_location
+from vlmbias.scoring.baselines import Baseline, baseline_run
 from vlmbias.scoring.results import Results
 from vlmbias.storage.files import user_path
 from vlmbias.trials import Block
@@ -34,10 +35,12 @@ def score(
     reparse: bool = False,
     calibrate: bool = False,
     by: str | None = None,
-    baseline: str | None = None,
+    baseline: Baseline | None = None,
 ) -> Results:
     """A result for each input and condition, from stored trials. The arguments are the flags of `vlmbias score`."""
-    return Results.of(load_inputs(sources, reparse=reparse), calibrate=calibrate, by=by, baseline=baseline)
+    run = load_inputs(list(blocks), reparse=reparse) if (blocks := baseline_run(baseline)) else None
+    start = run or (baseline if isinstance(baseline, str) else None)
+    return Results.of(load_inputs(sources, reparse=reparse), calibrate=calibrate, by=by, baseline=start)
 
 
 def each_input(inputs: Any) -> Iterator[Any]:

@@ -8,11 +8,14 @@ from typing import Any, TypeVar, overload
 import pandas as pd
 
 from vlmbias.analysis import Result, calibrated, summarise
+from vlmbias.analysis.factors import corrected, factor_effects
+from vlmbias.analysis.groups import groups, refuse_other_columns
 from vlmbias.analysis.ranking import ranked
-from vlmbias.analysis.result import Named
-from vlmbias.analysis.summary import groups
+from vlmbias.analysis.result import FactorEffect, Named
 from vlmbias.notebooks import ShownInNotebooks
 from vlmbias.runs.logs.image_sets import logged_set
+from vlmbias.scoring.baselines import against_run
+from vlmbias.scoring.frames import summary_frame, trials_frame
 from vlmbias.trials import Block
 
 Row = TypeVar("Row")
@@ -48,13 +51,8 @@ class WithTrials(Rows[NamedRow]):
 
     @cached_property
     def trials(self) -> pd.DataFrame:
-        """A row for each trial, with the columns of `export`, and `source` first if there are several."""
-        tables = [block.table() for block in self.blocks]
-        if len({block.location for block in self.blocks}) > 1:
-            name = "source" if all("source" not in table for table in tables) else "source:"
-            for table, block in zip(tables, self.blocks, strict=True):
-                table.insert(0, name, block.location)
-        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+        """A row for each trial, with the columns of `export`, its `model` and `outcome`, and the run's values."""
+        return trials_frame(self.blocks)
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -68,24 +66,48 @@ class WithTrials(Rows[NamedRow]):
         raise NotImplementedError
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Results(WithTrials[Result]):
     """A result for each input, condition and group. The trials have the calibrated answers, if those were counted."""
 
+    factors: tuple[FactorEffect, ...] = ()
+    """With `by`, the tests between the groups."""
+
     @classmethod
     def of(
-        cls, blocks: Iterable[Block], *, calibrate: bool = False, by: str | None = None, baseline: str | None = None
+        cls,
+        blocks: Iterable[Block],
+        *,
+        calibrate: bool = False,
+        by: str | None = None,
+        baseline: str | Sequence[Block] | None = None,
     ) -> "Results":
-        """Summarise the blocks. With `baseline`, a prompt's or condition's name, rank the rows against it."""
+        """Summarise the blocks. `baseline` ranks the rows against a prompt's or condition's name, or a run's blocks."""
         raw = tuple(blocks)
+        if by is not None:
+            refuse_other_columns(raw, by)
         # People have no scores, and shouldn't stop a calibrated model from being shown beside them.
         only_people = all(block.is_people for block in raw)
         asked = [(block, calibrate and (only_people or not block.is_people)) for block in raw]
         results = [result for block, wanted in asked for result in summarise(block, calibrate=wanted, by=by)]
         counted = tuple(calibrated(block) if wanted else block for block, wanted in asked)
-        if baseline is not None:
+        if isinstance(baseline, str):
             parts = [part for block in _unpaired(counted, baseline) for _, part in groups(block, by)]
             results = ranked(results, parts, baseline)
-        return cls(tuple(results), counted)
+        elif baseline:
+            run = [calibrated(block) if calibrate and not block.is_people else block for block in baseline]
+            results = against_run(results, counted, run, by)
+        effects = [effect for block in counted for effect in factor_effects(block, by)] if by else []
+        return cls(tuple(results), counted, corrected(effects))
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """A row for each result."""
+        return summary_frame(self)
+
+    def to_json(self) -> dict[str, Any]:
+        factors = [effect.model_dump(mode="json") for effect in self.factors]
+        return super().to_json() | ({"factors": factors} if any(result.group is not None for result in self) else {})
 
     def _in_brief(self, result: Result) -> str:
         return f"{result.address}: n={result.n}, accuracy={result.accuracy}, bias={result.bias}"

@@ -28,11 +28,13 @@ _SETTINGS = {
 }
 
 
-def trials_key(settings: Settings, options: ReadoutOptions, halves: Halves) -> str:
+def trials_key(settings: Settings, options: ReadoutOptions, halves: Halves, edition: int = 0) -> str:
     """Searches with the same one ask the same stimuli in the same way, so they can share trials."""
     given = {name: value for name, value in vars(options).items() if name in _OPTIONS or value is not None}
-    orders = [] if settings.orders == 1 else [settings.orders]
-    return content_key(settings.readout, given, settings.seed, key_entries(halves, _HALVES), *orders)[:16]
+    more: list[object] = [] if settings.orders == 1 else [settings.orders]
+    if edition:
+        more.append({"edition": edition})
+    return content_key(settings.readout, given, settings.seed, key_entries(halves, _HALVES), *more)[:16]
 
 
 def search_key(trials: str, settings: Settings, *more: object) -> str:

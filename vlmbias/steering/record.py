@@ -227,6 +227,8 @@ class Search(Figures):
     """Searches with the same one have the same readout and stimuli, so they can share trials."""
     settings: Settings
     halves: Halves
+    edition: int = 0
+    """How often the folder's set had changed by then. After a further change, its figures are of another set."""
     neutral: Standing
     """On the whole search half, or on its validation part if it has one."""
     candidates: tuple[Candidate, ...]
@@ -301,7 +303,13 @@ def save_search(folder: Path, search: Search, *, looking: bool = False) -> Searc
         transfer = search.transfer or (earlier.transfer if earlier else ())
         if looking and look is None:
             ids = set(search.halves.held_out)
-            tested = [held for held in others if held.look is not None and not ids.isdisjoint(held.halves.held_out)]
+            # After a change of the set, other ids may be the same images.
+            tested = [
+                held
+                for held in others
+                if held.look is not None
+                and (held.edition != search.edition or not ids.isdisjoint(held.halves.held_out))
+            ]
             # The same winner, found by another search, is the same test and no further try.
             looks = {_test_of(held): held.look for held in reversed(tested)}
             look = looks.get(_test_of(search), 1 + len(looks))

@@ -9,6 +9,7 @@ from pydantic import Field, InstanceOf
 from vlmbias.analysis.result import Caveat, Figures, Result, Shift
 from vlmbias.notebooks import ShownInNotebooks
 from vlmbias.prompts import Prompt
+from vlmbias.scoring.frames import summary_frame, trials_frame
 from vlmbias.steering.record import (
     Candidate,
     Guidance,
@@ -111,8 +112,13 @@ class Steering(ShownInNotebooks, Settings):
 
     @property
     def trials(self) -> pd.DataFrame:
-        """A row for each held-out trial, with the columns of `export`."""
-        return pd.concat([block.table() for block in self.blocks], ignore_index=True)
+        """A row for each held-out trial, as in `Results`."""
+        return trials_frame(self.blocks)
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """A row for neutral and one for the winner, on the held-out half."""
+        return summary_frame([self.neutral, self.best] if self.winner else [self.neutral])
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""

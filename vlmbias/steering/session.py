@@ -59,7 +59,7 @@ class Session:
 
     @cached_property
     def trials_key(self) -> str:
-        return trials_key(self.settings, self.experiment.readout.options, self.split.record)
+        return trials_key(self.settings, self.experiment.readout.options, self.split.record, self.experiment.edition)
 
     def key(self, *more: object) -> str:
         """`more` is whatever decides a search's course besides the settings, as JSON-like values."""
@@ -72,6 +72,7 @@ class Session:
             trials_key=self.trials_key,
             settings=self.settings,
             halves=self.split.record,
+            edition=self.experiment.edition,
             warnings=(*self.split.caveats(self.experiment.stimuli), *warnings),
             **fields,
         )

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from vlmbias.errors import InputError, at_least, at_most, refuse_unknown
 from vlmbias.experiment import Experiment
+from vlmbias.experiment.calls import Call
 from vlmbias.experiment.experiment import default_folder
 from vlmbias.experiment.measurement import several
 from vlmbias.observers.chat_model import ChatModel
@@ -25,7 +26,8 @@ from vlmbias.steering.search.llm import steer_by_llm
 from vlmbias.steering.session import Session
 from vlmbias.steering.split import SMALLEST_HALF, Split, split_stimuli
 from vlmbias.steering.transfer import TransferPlan, searched_model_options
-from vlmbias.stimuli import StimulusSet, load_stimuli
+from vlmbias.stimuli import StimulusSet, StimulusSpec, load_stimuli
+from vlmbias.values import read_values
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +53,7 @@ METHODS: dict[str, Callable[..., Steering]] = {
 
 def steer(
     model: Any = DEFAULT_MODEL,
-    stimuli: str | Path | StimulusSet = DEFAULT_STIMULI,
+    stimuli: StimulusSpec = DEFAULT_STIMULI,
     *,
     toward: str,
     readout: str | None = None,
@@ -77,6 +79,8 @@ def steer(
     transfer_stimuli: str | Path | StimulusSet | Sequence[str | Path | StimulusSet] = (),
     cues: Sequence[str] | None = None,
     seed: int = 0,
+    name: str | None = None,
+    values: Mapping[str, object] | Sequence[str] | None = None,
     out: str | Path | None = None,
     progress: bool = True,
     **options: Any,
@@ -86,6 +90,7 @@ def steer(
     `model` and `options` are as for `measure`, and the rest are the flags of `vlmbias steer`: `max_accuracy_drop` is
     in points. `llm` is a name, or a `vlmbias.observers.chat_model.ChatModel`. The same call again resumes.
     """
+    call = Call(steer, dict(locals()))
     _check_ranges(budget, limit, max_accuracy_drop, target)
     at_least(1, orders=orders, epochs=epochs)
     at_most(MAX_EPOCHS, epochs=epochs)
@@ -114,11 +119,21 @@ def steer(
     other_models, other_sets = several(transfer_model), several(transfer_stimuli)
     if out is None:
         # Dozens of part-run candidates would bury the rows of `measure`, so a search has a folder of its own.
-        measured = default_folder(model, load_stimuli(stimuli, cues).name)
+        measured = default_folder(model, load_stimuli(stimuli, cues).name, name, read_values(values))
         out = measured.with_name(f"{measured.name}-steering")
     own = searched_model_options(model, options, other_models)
     with Experiment(
-        model, stimuli, readout=readout, cues=cues, out=out, seed=seed, progress=progress, **own
+        model,
+        stimuli,
+        readout=readout,
+        cues=cues,
+        out=out,
+        seed=seed,
+        progress=progress,
+        name=name,
+        values=values,
+        call=call,
+        **own,
     ) as experiment:
         refuse_unknown("cue for --toward:", [toward], experiment.stimuli.cues)
         settings = Settings(
@@ -134,7 +149,9 @@ def steer(
         transfer = TransferPlan.of(experiment, model, other_models, other_sets, options, limit)
         changes_the_model = method in LEARNED_METHODS and method != "filter"
         transfer.check(settings, changes_the_model=changes_the_model, is_system=turn == "system")
-        earlier = [search.halves for search in read_searches(experiment.folder.path)]
+        earlier = [
+            search.halves for search in read_searches(experiment.folder.path) if search.edition == experiment.edition
+        ]
         halves = split_stimuli(experiment.stimuli, split, limit, seed, earlier, is_learned_on=method in LEARNED_METHODS)
         _announce(halves, experiment.stimuli)
         flags["device"] = options.get("device", "auto")

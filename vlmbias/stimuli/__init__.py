@@ -4,7 +4,7 @@ from vlmbias.stimuli.cards import known_card, known_names
 from vlmbias.stimuli.contact_sheet import draw_sheet
 from vlmbias.stimuli.images import read_image
 from vlmbias.stimuli.known import cached_folder, fetch_known
-from vlmbias.stimuli.loading import check_stimuli, load_stimuli
+from vlmbias.stimuli.loading import StimulusSpec, check_stimuli, load_stimuli
 from vlmbias.stimuli.making.composites import make_frequency, make_silhouette_texture
 from vlmbias.stimuli.making.shapes import Factors, make_shapes
 from vlmbias.stimuli.perturbations import Perturbation, parse_perturbations
@@ -15,6 +15,7 @@ __all__ = [
     "Perturbation",
     "Stimulus",
     "StimulusSet",
+    "StimulusSpec",
     "cached_folder",
     "check_stimuli",
     "draw_sheet",

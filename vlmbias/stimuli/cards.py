@@ -109,10 +109,14 @@ def repeated(names: Sequence[str]) -> str | None:
 
 
 def read_card(path: Path) -> Card:
+    return make_card(read_toml(path), path)
+
+
+def make_card(fields: Mapping[str, Any], where: object) -> Card:
     try:
-        return Card.model_validate(read_toml(path))
+        return Card.model_validate(dict(fields))
     except ValidationError as error:
-        raise InputError(f"{path}: {explain(error, Card.model_fields)}.") from error
+        raise InputError(f"{where}: {explain(error, Card.model_fields)}.") from error
 
 
 def known_names() -> list[str]:

@@ -1,21 +1,28 @@
 """From what a user passes as `--stimuli` to a checked set."""
 
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from vlmbias.errors import InputError, unknown
-from vlmbias.stimuli.cards import STANDARD, Card, known_card, known_copy, repeated
+from vlmbias.stimuli.cards import STANDARD, Card, known_card, known_copy, make_card, repeated
 from vlmbias.stimuli.images import Display, UnreadableImage, was_misread
 from vlmbias.stimuli.inspection import decode_images, hash_files
 from vlmbias.stimuli.reading.folders import CLASS_CUE
 from vlmbias.stimuli.reading.labels import settle_labels
-from vlmbias.stimuli.reading.listing import Listing, Problem, spelling_key, summary, tidy
+from vlmbias.stimuli.reading.listing import Entry, Listing, Problem, spelling_key, summary, tidy
 from vlmbias.stimuli.reading.locating import locate
+from vlmbias.stimuli.reading.memory import WHERE, read_in_memory
 from vlmbias.stimuli.sets import Stimulus, StimulusSet
+from vlmbias.trials import ABSENT
+
+StimulusSpec: TypeAlias = str | Path | StimulusSet | Iterable[Any]
+"""A name or a path, a loaded set, or rows in memory, as in a DataFrame."""
 
 # A set up to this size is decoded whole on loading. Of a larger one, an experiment decodes the images that it shows.
 _DECODED_FILES, _DECODED_BYTES = 2_000, 256 << 20
@@ -62,25 +69,44 @@ class Check:
 
 
 def load_stimuli(
-    spec: str | Path | StimulusSet, cues: Sequence[str] | None = None, *, decode: bool | None = None
+    spec: StimulusSpec,
+    cues: Sequence[str] | None = None,
+    *,
+    decode: bool | None = None,
+    card: Mapping[str, Any] | None = None,
 ) -> StimulusSet:
     """Read a known set, a folder, an archive, a manifest, a card or `hf:DATASET`, and refuse it if anything is wrong.
+
+    It also takes a DataFrame, a Hugging Face `Dataset`, or a list of dicts or of `(image, label)` pairs. For those,
+    `card` has what a card.toml would say, such as the `name`.
 
     `cues` picks the cues and their order, or names them where the files don't. `decode` says whether to decode every
     image now, to find the broken ones. By default a small set is, and an experiment decodes those that it shows.
     """
+    is_named = isinstance(spec, str | os.PathLike)
+    if card is not None and (is_named or isinstance(spec, StimulusSet)):
+        raise InputError("`card` is for stimuli in memory. Files have theirs in a card.toml.")
     if isinstance(spec, StimulusSet):
         return _only_cues(spec, _cue_list(cues))
-    check = check_stimuli(spec, cues, decode=decode)
+    if isinstance(spec, str | os.PathLike):
+        check = check_stimuli(spec, cues, decode=decode)
+    else:
+        described, listing = read_in_memory(spec, make_card(card or {}, "card"), _cue_list(cues))
+        check = _checked("stimuli", described, listing, _cue_list(cues), decode, str(listing.root))
     if check.problems:
-        raise InputError(f"{spec}: {summary(check.problems)}")
+        raise InputError(f"{spec if is_named else WHERE}: {summary(check.problems)}")
     return check.stimuli
 
 
 def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None, *, decode: bool | None = True) -> Check:
     """Read a set as `load_stimuli` does, and collect its problems instead of stopping at them."""
-    cues = _cue_list(cues)
-    name, card, listing = locate(spec, cues)
+    found = locate(spec, _cue_list(cues))
+    return _checked(*found, _cue_list(cues), decode, str(Path(spec).resolve() if os.path.exists(spec) else spec))  # noqa: PTH110
+
+
+def _checked(
+    name: str, card: Card, listing: Listing, cues: tuple[str, ...] | None, decode: bool | None, location: str
+) -> Check:
     labels, card = settle_labels(listing, card)
     card.check_tables(() if card.cues or cues else listing.cues, () if cues else labels)
     if cues and not card.cues:
@@ -97,7 +123,9 @@ def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None, *, decode
             entry.labels = dict.fromkeys(card.cues, entry.labels[CLASS_CUE]) if entry.labels else {}
     name, display = _folder_name(card.name or name), card.display
     listed = [
-        Stimulus(e.id, e.path, digests[e.path], e.labels, e.sources, e.columns, _display(e.path, display), e.row)
+        Stimulus(
+            e.id, e.path, digests[e.path], _labels(e, listing), e.sources, e.columns, _display(e.path, display), e.row
+        )
         for e in listing.entries
         if e.path in digests
     ]
@@ -107,8 +135,14 @@ def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None, *, decode
     problems = sorted(problems + broken, key=lambda problem: (problem.row or 0, problem.file or ""))
     left_out = {problem.file for problem in broken}
     stimuli = tuple(s for s in listed if s.id not in left_out and len(s.labels) == len(listing.cues))
-    found = _only_cues(_described_set(name, card, listing.cues, labels, stimuli), cues)
+    found = _only_cues(replace(_described_set(name, card, listing.cues, labels, stimuli), location=location), cues)
     return Check(found, tuple(problems or map(Problem, _unmeasurable(found))), tuple(listing.notes))
+
+
+def _labels(entry: Entry, listing: Listing) -> Mapping[str, str]:
+    if not entry.absent:
+        return entry.labels
+    return {cue: entry.labels.get(cue, ABSENT) for cue in listing.cues if cue in (*entry.labels, *entry.absent)}
 
 
 def _folder_name(name: str) -> str:

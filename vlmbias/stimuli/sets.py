@@ -13,7 +13,7 @@ from PIL.Image import Image
 from vlmbias.errors import InputError, at_least
 from vlmbias.stimuli.images import AS_STORED, Display, read_image
 from vlmbias.storage.files import content_key
-from vlmbias.trials import COLUMN, CUE, SOURCE
+from vlmbias.trials import ABSENT, COLUMN, CUE, SOURCE
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Stimulus:
     digest: str
     """The SHA-256 of the file."""
     labels: Mapping[str, str]
+    """`ABSENT` for a cue that it does not show."""
     sources: Mapping[str, str] = field(default_factory=dict)
     """The image that each cue was taken from, where that is known."""
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -50,8 +51,8 @@ class Stimulus:
 
     @property
     def is_conflict(self) -> bool:
-        """Whether each cue has a different label. A stimulus with only one cue counts as a conflict."""
-        return len(set(self.labels.values())) == len(self.labels)
+        """Whether each cue has a different label. In a set with one cue, every stimulus counts as a conflict."""
+        return len(set(self.labels.values()) - {ABSENT}) == len(self.labels)
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ class StimulusSet:
     citation: str | None = None
     redistribute: bool | None = None
     """Whether a report may hold the images. If it is None, the licence decides."""
+    location: str | None = field(default=None, compare=False)
+    """Where it was read from, so that a report can find the images."""
 
     def phrase(self, cue: str) -> str:
         return self.phrases.get(cue, cue)

@@ -1,5 +1,6 @@
 """Whole studies: models x stimuli x prompts x readouts from one file."""
 
-from vlmbias.study.running import Outcome, StudyResult, run_study
+from vlmbias.study.progress import Outcome
+from vlmbias.study.running import StudyResult, run_study
 
 __all__ = ["Outcome", "StudyResult", "run_study"]

@@ -13,7 +13,8 @@ from pathlib import Path
 from types import FrameType
 
 from vlmbias.storage.files import write_whole
-from vlmbias.study.worker import Order, Progress, carry_out
+from vlmbias.study.progress import Order, Progress
+from vlmbias.study.worker import carry_out
 
 _SECONDS_TO_STOP = 20
 _STANDARD_ERROR = 2

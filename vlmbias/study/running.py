@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +17,8 @@ from vlmbias.stimuli import load_stimuli
 from vlmbias.storage.files import user_path
 from vlmbias.study.design import read_study
 from vlmbias.study.process import in_own_process
-from vlmbias.study.worker import Mode, Order, Outcome, Progress, carry_out
+from vlmbias.study.progress import Mode, Order, Outcome, Progress
+from vlmbias.study.worker import carry_out
 from vlmbias.trials import Block
 
 log = logging.getLogger(__name__)
@@ -42,6 +44,11 @@ def run_study(
     if dry_run and prefetch:
         raise InputError("Give --dry-run or --prefetch, not both.")
     design = read_study(study)
+    layout, figures = (each and design.folder / user_path(each) for each in (design.layout, design.figures))
+    if layout:  # now, so that a fault in it shows before the models have run
+        from vlmbias.report.layout import read_layout
+
+        read_layout(layout)
     mode: Mode = "count" if dry_run else "prefetch" if prefetch else "run"
     entries = design.share(task)
     if not entries:
@@ -63,7 +70,9 @@ def run_study(
 
         result.report = design.folder / user_path(design.report)
         failed = ", ".join(model.name for model in models if model.errors)
-        write_report(_blocks(models), result.report, title=f"Unfinished study: {failed} failed" if failed else None)
+        searched = dict.fromkeys(search["folder"] for model in models for search in model.searches)
+        title = f"Unfinished study: {failed} failed" if failed else None
+        write_report([*_blocks(models), *searched], result.report, title=title, layout=layout, figures=figures)
     return result
 
 
@@ -72,13 +81,14 @@ def _blocks(models: Sequence[Progress]) -> list[Block]:
     names = defaultdict(set)
     for model in models:
         for row in model.results:
-            names[row.model].add(model.name)
+            names[row.model, *row.values.items()].add(model.name)
     blocks = []
     for model in models:
-        for location, ids in model.ids.items():
+        for location, shown in model.shown.items():
             folder = RunFolder(location)
             held = {condition.name: condition for condition in folder.record.conditions}
-            conditions = [held[row.condition] for row in model.results if row.location == location]
-            for block in folder.blocks_of(conditions, ids):
-                blocks.append(replace(block, model=model.name) if len(names[block.model]) > 1 else block)
+            for ids, own in itertools.groupby(shown, shown.__getitem__):
+                for block in folder.blocks_of([held[name] for name in own], ids):
+                    is_twice = len(names[block.model, *block.values.items()]) > 1
+                    blocks.append(replace(block, model=model.name) if is_twice else block)
     return blocks

@@ -1,73 +1,34 @@
 """One model's part of a study: each of its sets under each readout, going on past those that fail."""
 
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-from pydantic import BaseModel, Field
-
-from vlmbias.analysis import Result
 from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.experiment import Experiment
-from vlmbias.experiment.experiment import as_begun, default_folder
-from vlmbias.experiment.measurement import measured_conditions
+from vlmbias.experiment.calls import Call
+from vlmbias.experiment.experiment import as_begun
+from vlmbias.experiment.intervening import read_interventions
+from vlmbias.experiment.measurement import intervened, measure, measured_conditions
+from vlmbias.interventions import Intervention
 from vlmbias.observers.base import Observer
 from vlmbias.observers.opening import open_observer
 from vlmbias.observers.outline import CLASSIFIER, Outline, outline
 from vlmbias.options import ModelOptions, ReadoutOptions
+from vlmbias.provenance import Provenance
 from vlmbias.readout_kinds import READOUTS
 from vlmbias.readouts import choose_readout
 from vlmbias.runs.folder import RunFolder
 from vlmbias.scoring import Results
 from vlmbias.stimuli import Stimulus, StimulusSet, load_stimuli
-from vlmbias.study.design import Entry
-
-Mode = Literal["run", "count", "prefetch"]
+from vlmbias.study.design import Entry, FollowUp
+from vlmbias.study.follow_ups import follow_up
+from vlmbias.study.progress import Order, Progress
 
 _CONVERSATION_KEYS = ("system", "shots", "reference", "shot_cue")
-
-
-class Order(BaseModel):
-    """What one model is asked to do, and where its run folders go."""
-
-    entry: Entry
-    out: Path
-    mode: Mode
-
-
-class Outcome(BaseModel):
-    """What became of one model."""
-
-    name: str
-    trials: int = 0
-    """All that the study asks of it."""
-    pending: int = 0
-    """Those of them that its folders still lack."""
-    results: list[Result] = []
-    skipped: list[str] = []
-    """Readouts, prompts and options of the study that don't apply to it."""
-    errors: list[str] = []
-
-
-class Progress(Outcome):
-    """An outcome as it is gathered, with what the report needs besides."""
-
-    ids: dict[str, list[str]] = Field(default={}, repr=False)
-    """The stimuli behind the results of each folder, which may hold others from an earlier `limit` or `seed`."""
-
-    def skip(self, notes: Sequence[str]) -> None:
-        self.skipped = list(dict.fromkeys([*self.skipped, *notes]))
-
-    @contextmanager
-    def noting_failure(self, prefix: str = "") -> Iterator[None]:
-        """A known failure ends the block and is listed among the errors."""
-        try:
-            yield
-        except (VlmbiasError, OSError) as error:
-            self.errors.append(f"{prefix}{error}")
 
 
 @dataclass(frozen=True)
@@ -90,19 +51,28 @@ def carry_out(
 ) -> Progress:
     """`save` is called after each step, so that a crash takes no earlier result with it."""
     entry, progress = order.entry, Progress(name=order.entry.name)
-    used: set[str] = set()
+    used: dict[str, None] = {}
     with progress.noting_failure():
         sets = _sets(order, progress, load)
+        interventions = read_interventions(entry.intervene)
+        if learned := list(filter(None, map(Provenance.of, interventions))):  # as `measure` does
+            entry.readouts = entry.readouts or list(dict.fromkeys(each.readout for each in learned))
+            entry.prompt = entry.prompt or ([] if entry.prompts else list(dict.fromkeys(e.prompt for e in learned)))
         save(progress)
         with closing(_with_observers(order, sets)) as pairs:
             for shown, observer in pairs:
                 for readout in _readouts(entry, observer, shown.stimuli, progress):
                     with progress.noting_failure(f"{shown.stimuli.name}, {readout}: "):
-                        _step(_experiment(order, observer, shown, readout), order, progress)
-                    used.add(readout)
+                        _step(_experiment(order, observer, shown, readout), order, interventions, progress)
+                    used[readout] = None
                     save(progress)
         if used:
-            progress.skip(_unused_keys(entry, used))
+            progress.skip(_unused_keys(entry, set(used)))
+            tasks: list[FollowUp] = [*entry.searches, *entry.probes]
+            for task, spec in ((each, spec) for each in tasks for spec in each.stimuli or entry.stimuli):
+                with progress.noting_failure(f"{task.title} on {spec}: "):
+                    follow_up(order, task, spec, next(iter(used)), load, progress)
+                save(progress)
     save(progress)
     return progress
 
@@ -113,7 +83,7 @@ def _sets(order: Order, progress: Progress, load: Callable[..., StimulusSet]) ->
     for spec in entry.stimuli:
         with progress.noting_failure():
             stimuli = load(spec, cues, decode=False if order.mode == "count" else None)
-            folder = RunFolder(order.out / entry.name / default_folder(entry.model, stimuli.name).name)
+            folder = RunFolder(order.folder_for(stimuli.name))
             if twin := sets.get(folder.path):
                 raise InputError(f"{spec} has the same name as {twin.spec}. Rename one, or name it in a card.")
             begun_with = as_begun(folder, entry.model, entry.model_options) if folder.exists else None
@@ -130,7 +100,7 @@ def _with_observers(order: Order, sets: Sequence[_Set]) -> Generator[tuple[_Set,
         with ExitStack() as opened:
             model = None
             for each in group:
-                if order.mode == "count" and (outline := _stand_in(name, options, each)):
+                if order.mode == "count" and not order.entry.intervene and (outline := _stand_in(name, options, each)):
                     yield each, outline
                 else:
                     model = model or opened.enter_context(closing(open_observer(name, options)))
@@ -159,9 +129,29 @@ def _readouts(entry: Entry, observer: Observer, stimuli: StimulusSet, progress: 
 def _experiment(order: Order, observer: Observer, shown: _Set, readout: str) -> Experiment:
     entry, keys = order.entry, ("batch_size", "assume_unchanged", *READOUTS[readout].options)
     taken = {key: value for key, value in entry.options.items() if key in keys}
-    # A real run is given the set's name or path, which its folder records.
-    kind, stimuli = (_Count, shown.stimuli) if order.mode == "count" else (Experiment, shown.spec)
-    return kind(observer, stimuli, readout=readout, cues=entry.cues, out=shown.folder.path, seed=entry.seed, **taken)
+    own: dict[str, Any] = {
+        "readout": readout,
+        "cues": entry.cues,
+        "out": shown.folder.path,
+        "seed": entry.seed,
+        "name": entry.series,
+        "values": entry.values,
+    }
+    return (_Count if order.mode == "count" else Experiment)(observer, shown.stimuli, **own, **taken)
+
+
+def _as_one_call(experiment: Experiment, entry: Entry, asked: dict[str, Any]) -> Call:
+    """The call of `measure` that does the same as this step."""
+    unused = vars(ReadoutOptions()).keys() - set(experiment.readout.kind.options)
+    same = {"cues", "prompt", "prompts", "limit", "intervene", "include_learned", "seed", "values"}
+    return Call(
+        measure,
+        {"model": entry.model, "stimuli": experiment.stimuli.location, "readout": experiment.readout.kind.name}
+        | entry.model_dump(include=same)
+        | asked
+        | {key: value for key, value in entry.options.items() if key not in unused}
+        | {"name": entry.series, "out": experiment.folder.path},
+    )
 
 
 def _unused_keys(entry: Entry, readouts: set[str]) -> list[str]:
@@ -177,7 +167,7 @@ def _unused_keys(entry: Entry, readouts: set[str]) -> list[str]:
     return unused
 
 
-def _step(experiment: Experiment, order: Order, progress: Progress) -> None:
+def _step(experiment: Experiment, order: Order, interventions: Sequence[Intervention], progress: Progress) -> None:
     """Count the trials of one set under one readout, and then fetch or run as the order's mode says."""
     entry, readout = order.entry, experiment.readout
     listed = experiment.prompts(entry.prompt, entry.prompts)
@@ -188,10 +178,12 @@ def _step(experiment: Experiment, order: Order, progress: Progress) -> None:
     orders = entry.orders if readout.kind.lists_options else 1
     repeats = entry.repeats if readout.samples else 1
     keys = {"perturb", "stored_size", *(_CONVERSATION_KEYS if readout.kind.takes_turns else ())}
-    conditions = measured_conditions(
-        experiment, prompt=prompts, orders=orders, repeats=repeats, **entry.model_dump(include=keys)
-    )
-    stimuli = experiment.stimuli.sample(entry.limit, entry.seed)
+    asked: dict[str, Any] = entry.model_dump(include=keys) | {"repeats": repeats}
+    conditions = measured_conditions(experiment, prompt=prompts, orders=orders, **asked)
+    conditions, shown = intervened(experiment, conditions, interventions, include_learned=entry.include_learned)
+    stimuli = shown.sample(entry.limit, entry.seed)
+    asked |= {"orders": orders if readout.kind.lists_options else None}
+    experiment.call = _as_one_call(experiment, entry, asked)
     pending = experiment.pending(conditions, stimuli)
     progress.trials += len(conditions) * (orders or 1) * repeats * len(stimuli)
     try:
@@ -201,7 +193,7 @@ def _step(experiment: Experiment, order: Order, progress: Progress) -> None:
         elif order.mode == "run":
             results = Results.of(experiment.run(conditions, stimuli))
             progress.results += results
-            progress.ids[results[0].location] = [stimulus.id for stimulus in stimuli]
+            progress.show(results.blocks, [stimulus.id for stimulus in stimuli])
             if missing := sum(block.missing for block in results.blocks):
                 raise VlmbiasError(f"{missing} requests failed. The same command asks them again.")
     finally:

@@ -79,7 +79,7 @@ def test_every_plotted_row_looks_different():
     ("block", "figure", "text"),
     [
         (drawn(0, cues=("x", "y", "$z")), "confidence", "$z, when chosen"),
-        (block_of("ab>h ba>", model="猫\x00"), "bias-by-class", "all classes"),
+        (block_of("ab>h ba>", model="猫\x00"), "overview", "accuracy (%)"),
         (
             block_of(
                 [f"{chr(n)}>{chr(n)}" for n in range(200, 260)], cues=("kind",), labels=tuple(map(chr, range(200, 260)))

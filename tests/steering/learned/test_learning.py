@@ -239,7 +239,7 @@ def test_the_verdict_and_the_report_show_the_dial_and_the_controls(learned, tmp_
         100 * learned.controls["random"].bias["texture"], abs=0.06
     )
     assert {"unseen classes: learned on the others", "calibrated: winner", "photos: winner"} <= rows.keys()
-    assert [row.block.condition for row in chapters_of(learned)[0].rows] == ["neutral"]
+    assert [row.block.condition for row in chapters_of(learned)[0].rows] == ["neutral", learned.best.condition]
 
 
 @pytest.mark.parametrize(

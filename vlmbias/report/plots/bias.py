@@ -11,7 +11,17 @@ from matplotlib.lines import Line2D
 
 from vlmbias.analysis.notes import headline_name
 from vlmbias.analysis.result import headline
-from vlmbias.report.plots.style import GREY, Look, new_figure, percent_axis, percents, short, whisker, with_legend
+from vlmbias.report.plots.style import (
+    GREY,
+    Look,
+    letters_across,
+    new_figure,
+    percent_axis,
+    percents,
+    short,
+    whisker,
+    with_legend,
+)
 from vlmbias.report.rows import Row
 from vlmbias.scoring import Published
 
@@ -47,7 +57,10 @@ def class_figure(rows: Sequence[Row], looks: Mapping[Row, Look]) -> Figure:
     for place in range(0, len(order), 2):
         axes.axhspan(place - 0.5, place + 0.5, color="#f3f3f3", linewidth=0, zorder=0)
     axes.axhline(len(order) - 0.4, color="black", linewidth=0.6)
-    axes.set_yticks([*range(len(order)), overall], [*(short(label, 28) for label in order), "all classes"])
+    axes.set_yticks(
+        [*range(len(order)), overall],
+        [*(short(label, min(28, letters_across() // 3)) for label in order), "all classes"],
+    )
     axes.set_ylim(overall + depth / 2 + 0.3, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.set_ylabel(short(f"{cues[0]} class", 40) if len(cues) > 1 else "class")
@@ -61,11 +74,20 @@ def class_figure(rows: Sequence[Row], looks: Mapping[Row, Look]) -> Figure:
 def standing_figure(rows: Sequence[Row], looks: Mapping[Row, Look], reference: Published) -> Figure:
     """The rows and the published models in one ranking. A published model has a mark for each of its settings."""
     cue = rows[0].result.cues[0]
-    table = _published_table(reference, cue)
-    lines: list[tuple[float, str | Row]] = [(b, model) for model, b in table.groupby("model")["bias"].mean().items()]
-    lines += [(100 * bias, row) for row in rows if (bias := row.result.bias[cue]) is not None]
+    table = _published_table(reference, cue, rows)
+    lines: list[tuple[float, str | Row]] = [
+        (100 * bias, row) for row in rows if (bias := row.result.bias[cue]) is not None
+    ]
+    # A model whose own log is among the rows has no second line, and its other settings go on that row's.
+    logged = {
+        reference.table["model"][row.published]: row
+        for _, row in lines
+        if isinstance(row, Row) and row.published is not None
+    }
+    lines += [(b, model) for model, b in table.groupby("model")["bias"].mean().items() if model not in logged]
     entries = [entry for _, entry in sorted(lines, key=lambda line: -line[0])]
     places = {entry: place for place, entry in enumerate(entries)}
+    places |= {model: places[row] for model, row in logged.items()}
     figure = new_figure(0.7 + 0.14 * len(entries))
     axes = figure.subplots()
     handles = _draw_published(axes, table.assign(x=table["bias"], y=table["model"].map(places)))
@@ -75,7 +97,11 @@ def standing_figure(rows: Sequence[Row], looks: Mapping[Row, Look], reference: P
             axes.axhspan(places[row] - 0.5, places[row] + 0.5, color="#f0f0f0", linewidth=0, zorder=0)
             whisker(axes, "x", result.reported_interval(cue), places[row], colour, linewidth=1.4)
             axes.plot(percents([result.bias[cue]]), [places[row]], **looks[row] | _RIMMED)
-    axes.set_yticks(range(len(entries)), [short(e.label, 56) if isinstance(e, Row) else e for e in entries], fontsize=7)
+    axes.set_yticks(
+        range(len(entries)),
+        [short(e.label if isinstance(e, Row) else e, int(0.55 * letters_across())) for e in entries],
+        fontsize="small",
+    )
     for label, entry in zip(axes.get_yticklabels(), entries, strict=True):
         if isinstance(entry, Row):
             label.set(fontweight="bold")
@@ -101,7 +127,7 @@ def accuracy_figure(rows: Sequence[Row], looks: Mapping[Row, Look], reference: P
         whisker(axes, "y", result.reported_interval(cue), x, colour)
         handles += axes.plot(x, y, **looks[row] | _RIMMED, label=row.label)
     if reference is not None:
-        table = _published_table(reference, cue)
+        table = _published_table(reference, cue, rows)
         handles += _draw_published(axes, table.assign(x=100 * table["accuracy"], y=table["bias"]))
     for chance in {row.result.chance for row in rows}:
         axes.axvline(100 * chance, color=GREY, linestyle=":", linewidth=0.8)
@@ -116,9 +142,9 @@ def _rest(share: Any) -> Any:
     return 100 - share
 
 
-def _published_table(reference: Published, cue: str) -> pd.DataFrame:
-    """With `bias` as this cue's, in percent."""
-    table = reference.table
+def _published_table(reference: Published, cue: str, rows: Sequence[Row]) -> pd.DataFrame:
+    """Without the results that are among the rows, and with `bias` as this cue's, in percent."""
+    table = reference.table.drop(index=list({row.published for row in rows} - {None}))
     return table.assign(bias=100 * table[f"{cue}_hits"] / table[[f"{c}_hits" for c in reference.cues]].sum(axis=1))
 
 

@@ -9,11 +9,11 @@ from matplotlib.textpath import text_to_path
 
 from vlmbias.analysis.hits import cue_codes, label_codes, only_conflicts
 from vlmbias.analysis.intervals import shares
-from vlmbias.report.plots.style import GREY, MOST_LABELS, Look, shades, short
+from vlmbias.report.plots.style import GREY, MOST_LABELS, Look, letters_across, page_width, shades, short
 from vlmbias.report.rows import Row
 from vlmbias.trials import Block
 
-_LABEL_POINTS = 7
+_FOR_THE_BAR = 0.75  # inches
 _CORNERS = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 
 
@@ -42,25 +42,28 @@ def confusion_figure(row: Row) -> Figure:
     tables = 100 * confusions(block)[:, :, : len(answers)]
     if len(labels) > MOST_LABELS:
         labels = answers = []
-    tall = min(max(0.15 * len(block.labels), 1.6), 4.4)
-    wide, left, below = tall * tables.shape[2] / tables.shape[1], _room(labels), _room(answers)
-    used = len(block.cues) * (left + wide) + 0.75
-    width, height = max(used, 4.2), below + tall + 0.3
+    tall, left, below = min(max(0.15 * len(block.labels), 1.6), 4.4), _room(labels), _room(answers)
+    shape = tables.shape[2] / tables.shape[1]
+    columns = len(block.cues) if len(block.cues) * (left + tall * shape) + _FOR_THE_BAR <= page_width() else 1
+    wide = min(tall * shape, page_width() - left - _FOR_THE_BAR)
+    used, depth = columns * (left + wide) + _FOR_THE_BAR, len(block.cues) // columns
+    width, height = min(max(used, 4.2), page_width()), depth * (below + tall) + 0.3
     start = (width - used) / 2
     figure = Figure(figsize=(width, height))
-    figure.suptitle(short(row.label, int(12 * width)), y=1 - 0.07 / height, fontsize=8.5)
+    figure.suptitle(short(row.label, int(0.9 * letters_across(figure))), y=1 - 0.07 / height)
 
-    def panel(x: float, across: float) -> Axes:
-        return figure.add_axes(((start + x) / width, below / height, across / width, tall / height))
+    def panel(x: float, across: float, level: int = 0) -> Axes:
+        bottom = below + (depth - 1 - level) * (below + tall)
+        return figure.add_axes(((start + x) / width, bottom / height, across / width, tall / height))
 
     for place, (cue, table) in enumerate(zip(block.cues, tables, strict=True)):
-        axes = panel(place * (left + wide) + left, wide)
+        axes = panel(place % columns * (left + wide) + left, wide, place // columns)
         cells = _draw_cells(axes, table)
         for index, label in enumerate(labels):
-            axes.text(-0.5 - 0.05 * len(labels) / tall, index, label, ha="right", va="center", size=_LABEL_POINTS)
+            axes.text(-0.5 - 0.05 * len(labels) / wide, index, label, ha="right", va="center", size="small")
         for index, label in enumerate(answers):
             bottom = len(labels) - 0.5 + 0.05 * len(labels) / tall
-            axes.text(index, bottom, label, ha="center", va="top", rotation=90, size=_LABEL_POINTS)
+            axes.text(index, bottom, label, ha="center", va="top", rotation=90, size="small")
         middle: Look = {"transform": axes.transAxes, "ha": "center", "va": "center"}
         axes.text((0.17 - left) / wide, 0.5, short(cue, 26), rotation=90, **middle)
         axes.text(0.5, (0.15 - below) / tall, "answer", **middle)
@@ -71,7 +74,7 @@ def confusion_figure(row: Row) -> Figure:
 
 def _room(labels: list[str]) -> float:
     """Inches for the widest label and the axis's title."""
-    font = FontProperties(size=_LABEL_POINTS)
+    font = FontProperties(size="small")
     return 0.36 + max([0, *(text_to_path.get_text_width_height_descent(t, font, False)[0] for t in labels)]) / 72
 
 

@@ -8,10 +8,12 @@ from vlmbias.report.plots.style import (
     COLOURS,
     Look,
     bias_or_accuracy,
-    new_figure,
+    panel_title,
+    panels_for,
     percent_axis,
     percents,
-    short,
+    set_title,
+    side_by_side,
     whisker,
     with_legend,
 )
@@ -20,11 +22,11 @@ from vlmbias.steering.record import CONTROLS, Checks, Learned, Search
 
 
 def dial_figure(observer: str, search: Search, learned: Learned, checks: Checks) -> Figure:
-    """The wanted cue's bias beside accuracy, or accuracy alone in a set with one cue."""
-    cues = [search.settings.toward, None] if len(checks.dial[0].result.cues) > 1 else [None]
-    figure = new_figure(2.9) if len(cues) > 1 else new_figure(2.9, 4.6)
+    """The wanted cue's bias beside accuracy, or accuracy alone if there is no bias."""
+    cues = panels_for([point.result for point in checks.dial], search.settings.toward)
+    figure, panels = side_by_side(len(cues), 2.9)
     strengths = [point.strength for point in checks.dial]
-    for axes, cue in zip(figure.subplots(1, len(cues), squeeze=False)[0], cues, strict=True):
+    for axes, cue in zip(panels, cues, strict=True):
         values, intervals = zip(*(bias_or_accuracy(point.result, cue) for point in checks.dial), strict=True)
         handles = axes.plot(strengths, percents(values), "o-", color=COLOURS[0], markersize=4, label="learned")
         for strength, interval in zip(strengths, intervals, strict=True):
@@ -40,10 +42,8 @@ def dial_figure(observer: str, search: Search, learned: Learned, checks: Checks)
         axes.set_xticks(strengths, [f"{strength:g}" for strength in strengths])
         axes.set_xlabel("strength")
         axes.grid(axis="y")
-        percent_axis(axes, "y", f"{short(cue, 20)} bias (%)" if cue else "accuracy (%)")
-    figure.suptitle(
-        short(f"{observer}, {search.settings.method} toward {search.settings.toward}: {verdict_of(search)}", 95)
-    )
+        percent_axis(axes, "y", panel_title(cue))
+    set_title(figure, f"{observer}, {search.settings.method} toward {search.settings.toward}: {verdict_of(search)}")
     return with_legend(figure, handles)
 
 

@@ -16,9 +16,11 @@ from vlmbias.report.plots.style import (
     Look,
     bias_or_accuracy,
     look,
-    new_figure,
+    panel_title,
+    panels_for,
     percent_axis,
     percents,
+    side_by_side,
     with_legend,
 )
 from vlmbias.report.rows import Row
@@ -70,12 +72,11 @@ def sweeps(rows: Sequence[Row]) -> dict[str, list[Series]]:
 
 
 def sweep_figure(kind: str, series: Sequence[Series]) -> Figure:
-    """The first cue's bias beside accuracy, or accuracy alone in a set with one cue."""
-    cues = next(iter(series[0].points.values())).cues
-    shown: list[str | None] = [cues[0], None] if len(cues) > 1 else [None]
-    figure = new_figure(2.6) if len(shown) > 1 else new_figure(2.6, 4.6)
+    """The first cue's bias beside accuracy, or accuracy alone if there is no bias."""
+    shown = panels_for([result for each in series for result in each.points.values()])
+    figure, panels = side_by_side(len(shown), 2.6)
     levels = sorted({level for each in series for level in each.points})
-    for axes, cue in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+    for axes, cue in zip(panels, shown, strict=True):
         handles = [_draw(axes, each, cue, look(place)) for place, each in enumerate(series)]
         if levels[0] > 0 and levels[-1] >= 8 * levels[0]:
             axes.set_xscale("log")
@@ -85,7 +86,7 @@ def sweep_figure(kind: str, series: Sequence[Series]) -> Figure:
         unit = _UNITS.get(kind.partition("@")[0])
         axes.set_xlabel(f"{kind} ({unit})" if unit else kind)
         axes.grid(axis="y")
-        percent_axis(axes, "y", f"{cue} bias (%)" if cue else "accuracy (%)")
+        percent_axis(axes, "y", panel_title(cue))
     if any(each.clean for each in series):
         handles.append(Line2D([], [], color=GREY, linestyle="--", linewidth=0.8, label="unperturbed"))
     return with_legend(figure, handles)
@@ -102,7 +103,6 @@ def _series(rows: dict[float, Row], clean: Row | None, seed: str) -> Series:
     sizes = sorted({row.result.n for row in rows.values()})
     sample = f"n = {sizes[0]:,} to {sizes[-1]:,}" if len(sizes) > 1 else f"n = {sizes[0]:,}"
     notes = [sample, seed, "calibrated" if first.result.calibrated else ""]
-    notes += [f"{row.flags} at {level:g}" for level, row in rows.items() if row.flags]
     baseline = None
     if clean is not None:
         ids = {id for row in rows.values() for id in row.block.trials["id"]}

@@ -10,10 +10,21 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter
 
-from vlmbias.probes.channel import LOWEST_FREQUENCY, STEPS, gaussian, gaussian_of, is_extrapolated, is_unstable
+from vlmbias.probes.channel import LOWEST_FREQUENCY, STEPS, gaussian, gaussian_of
 from vlmbias.probes.results import Channel, CriticalBand, Curve, Fit, FrequencyBias, ProbeResult, Suppression
 from vlmbias.readout_kinds import readout_kind
-from vlmbias.report.plots.style import COLOURS, GREY, Look, figure_batches, look, new_figure, printable, with_legend
+from vlmbias.report.exhibits import doubts
+from vlmbias.report.plots.style import (
+    COLOURS,
+    GREY,
+    Look,
+    figure_batches,
+    is_narrow,
+    look,
+    set_title,
+    side_by_side,
+    with_legend,
+)
 from vlmbias.stimuli.spectrum import Spectrum
 
 _DASHES = ("-", "--", "-.")
@@ -24,19 +35,6 @@ _PANELS = {
     "bilateral": ("Texture removed", "bilateral filter's diameter (px)"),
     "greyscale": ("Colour removed", "share of grey"),
 }
-# Warnings that the drawing doesn't show by itself. A plot is often passed on without its table.
-_FLAGS = {
-    "incomplete": "unfinished",
-    "at_chance": "at chance",
-    "collapsed": "collapsed answers",
-    "ambiguous": "mixed runs",
-    "image_size": "other image size",
-    "small_images": "small images",
-    "grey_images": "partly grey",
-    "unbalanced": "few classes",
-    "many_invalid": "many invalid answers",
-    "invalid_steps": "many invalid answers",
-}
 
 
 def probe_figures(results: Sequence[ProbeResult]) -> list[tuple[str, Figure]]:
@@ -45,11 +43,11 @@ def probe_figures(results: Sequence[ProbeResult]) -> list[tuple[str, Figure]]:
     by_probe: dict[str, list[FrequencyBias | Suppression]] = defaultdict(list)
     for result, name in zip(results, _names(results), strict=True):
         if isinstance(result, CriticalBand) and result.n:
-            figures.append((f"Critical band: {name}", critical_band_figure(result, name)))
-        elif isinstance(result, FrequencyBias | Suppression) and result.n:
+            figures.append((f"Critical band: {name}.{_doubts([result])}", critical_band_figure(result, name)))
+        elif isinstance(result, FrequencyBias | Suppression) and _has_curves(result):
             by_probe[result.probe].append(result)
     return [
-        (f"{probe.capitalize()}: accuracy relative to clean images", curves_figure(batch))
+        (f"{probe.capitalize()}: accuracy relative to clean images.{_doubts(batch)}", curves_figure(batch))
         for probe, own in by_probe.items()
         for batch in figure_batches(own)
     ] + figures
@@ -58,8 +56,8 @@ def probe_figures(results: Sequence[ProbeResult]) -> list[tuple[str, Figure]]:
 def curves_figure(results: Sequence[FrequencyBias | Suppression]) -> Figure:
     """Relative accuracy at each step of `frequency` or `suppression`, with a line and a 95 % band for each result."""
     kinds = [*dict.fromkeys(curve.perturbation for result in results for curve in result.curves.values())]
-    figure = new_figure(2.6)
-    panels = dict(zip(kinds, figure.subplots(1, len(kinds), sharey=True, squeeze=False)[0], strict=True))
+    figure, row = side_by_side(len(kinds), 2.6, sharey=True)
+    panels = dict(zip(kinds, row, strict=True))
     lines = []
     for place, (result, name) in enumerate(zip(results, _names(results), strict=True)):
         style = _look(place) | {"label": f"{name} ({_sample(result)})"}
@@ -72,16 +70,16 @@ def curves_figure(results: Sequence[FrequencyBias | Suppression]) -> Figure:
         title, across = _PANELS[kind]
         axes.set(title=title, xlabel=across)
     first = panels[kinds[0]]
-    first.set_ylabel("accuracy relative to clean")
+    for axes in row if is_narrow() else [first]:
+        axes.set_ylabel("accuracy relative to clean")
     first.set_ylim(0, max(1.05, first.get_ylim()[1]))
     return with_legend(figure, lines + first.plot([], [], color=GREY, linestyle=":", linewidth=1, label="guessing"))
 
 
 def critical_band_figure(result: CriticalBand, name: str | None = None) -> Figure:
     """The accuracy heat map, and the thresholds with their fits beside the human channel."""
-    figure = new_figure(3.0)
-    heat, channel = figure.subplots(1, 2)
-    figure.suptitle(textwrap.fill(printable(f"{name or _names([result])[0]} ({_sample(result)})"), 100), fontsize=9)
+    figure, (heat, channel) = side_by_side(2, 3.0)
+    set_title(figure, f"{name or _names([result])[0]} ({_sample(result)})")
     grid = 100 * np.array(result.grid, dtype=float)
     heat.pcolormesh(*(np.arange(size + 1) - 0.5 for size in grid.shape[::-1]), grid, cmap="cividis", vmin=0, vmax=100)
     for row, band in np.argwhere(np.isfinite(grid)):
@@ -95,9 +93,9 @@ def critical_band_figure(result: CriticalBand, name: str | None = None) -> Figur
     human = gaussian(smooth, *gaussian_of(result.human))
     lines = channel.plot(smooth, human, color=GREY, linestyle=":", label=f"humans: {_channel_text(result.human)}")
     for place, (kind, fit) in enumerate(result.fits.items()):
-        style = _look(place) | {"linestyle": "", "label": f"{kind}: {_verdict(fit)}"}
+        style: Look = _look(place) | {"linestyle": "", "label": f"{kind}: {_verdict(fit)}"}
         levels = fit.thresholds or []
-        fill = {"markersize": 8, "markerfacecolor": "none"} if place else {}
+        fill: Look = {"markersize": 8, "markerfacecolor": "none"} if place else {}
         lines += channel.plot(range(len(levels)), levels, **style | fill)
         if fit.gaussian:
             dash = "-" if fit.status == "ok" else "--"
@@ -114,11 +112,10 @@ def critical_band_figure(result: CriticalBand, name: str | None = None) -> Figur
 
 def spectrum_figure(spectra: Sequence[Spectrum]) -> Figure:
     """The sets' spectra side by side: the unit-area curves, and power on logarithmic axes."""
-    figure = new_figure(2.6)
-    density, power = figure.subplots(1, 2)
+    figure, (density, power) = side_by_side(2, 2.6)
     lines = []
     for place, spectrum in enumerate(spectra):
-        style = _look(place) | {"marker": ""}
+        style: Look = _look(place) | {"marker": ""}
         lines += density.plot(
             spectrum.frequencies, spectrum.density, **style, label=f"{spectrum.name} (n = {spectrum.n:,})"
         )
@@ -131,6 +128,14 @@ def spectrum_figure(spectra: Sequence[Spectrum]) -> Figure:
     density.set(title="Log power, summed over rings", xlabel="frequency (cycles an image)", ylabel="share of the area")
     power.set(title="Mean power in a ring", xlabel="frequency (cycles an image)", ylabel="power")
     return with_legend(figure, lines)
+
+
+def _has_curves(result: FrequencyBias | Suppression) -> bool:
+    return any(step.relative is not None for curve in result.curves.values() for step in curve.steps)
+
+
+def _doubts(results: Sequence[ProbeResult]) -> str:
+    return doubts(zip(_names(results), (result.warnings for result in results), strict=True))
 
 
 def _draw_curve(axes: Axes, curve: Curve, floor: float | None, style: Look) -> Line2D:
@@ -165,15 +170,13 @@ def _sample(result: ProbeResult) -> str:
         notes.append("calibrated")
     if result.class_weighted:
         notes.append("classes weighted")
-    notes += dict.fromkeys(_FLAGS[warning.code] for warning in result.warnings if warning.code in _FLAGS)
     return ", ".join(notes)
 
 
 def _verdict(fit: Fit) -> str:
     if fit.status != "ok":
         return "fit failed" if fit.status == "failed" else "fit on a bound (dashed)"
-    doubts = [word for word, holds in (("extrapolated", is_extrapolated), ("unstable", is_unstable)) if holds(fit)]
-    return f"{_channel_text(fit)} ({', '.join(doubts)})" if doubts else _channel_text(fit)
+    return _channel_text(fit)
 
 
 def _channel_text(channel: Channel | Fit) -> str:

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from vlmbias.formats import p_text, percent, points, whole
 from vlmbias.prompts import NEUTRAL
-from vlmbias.report.plots.style import COLOURS, GREY, Look, new_figure, percents, short, whisker, with_legend
+from vlmbias.report.plots.style import COLOURS, GREY, Look, new_figure, percents, set_title, short, whisker, with_legend
 from vlmbias.report.tables import Column, Table
 from vlmbias.steering import Search
 from vlmbias.steering.record import Standing
@@ -77,7 +77,7 @@ def front_figure(observer: str, search: Search) -> Figure:
     axes.set_xlabel("change in accuracy from neutral (points)")
     axes.set_ylabel(f"change in {short(cue, 20)} {'bias' if has_bias else 'hits'} (points)")
     scoring = ", calibrated" if search.settings.calibrated else ""
-    axes.set_title(short(f"{observer}, toward {cue}{scoring}: {verdict_of(search)}", 95))
+    set_title(figure, f"{observer}, toward {cue}{scoring}: {verdict_of(search)}")
     return with_legend(figure, handles)
 
 

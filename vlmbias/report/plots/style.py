@@ -17,13 +17,13 @@ from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 
 from vlmbias.analysis.result import Interval, Result
+from vlmbias.errors import unknown
+from vlmbias.report.layout import FONT_SIZE, FULL_WIDTH, Layout
 from vlmbias.report.rows import Row
 
 log = logging.getLogger(__name__)
 
 FIGURE_FORMATS = ("pdf", "svg", "png")
-WIDTH = 6.9
-"""Inches: both columns of a page."""
 DPI = 300
 MOST_LABELS = 40
 """As many as fit along an axis."""
@@ -38,10 +38,11 @@ T = TypeVar("T")
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "WenQuanYi Zen Hei")
+_NARROW = 5  # inches
 _NO_DATE: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 _STYLE = {
-    "font.size": 8,
-    "axes.titlesize": 8.5,
+    "axes.titlesize": "medium",
+    "figure.titlesize": "medium",
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -60,12 +61,20 @@ _STYLE = {
 
 
 @contextmanager
-def paper_style() -> Iterator[None]:
+def paper_style(layout: Layout | None = None) -> Iterator[None]:
     """Make and save figures within this. It sets aside the user's own matplotlibrc, which may turn TeX on."""
     installed = {font.name for font in fontManager.ttflist}
-    family = ["sans-serif", *(name for name in _WIDE_FONTS if name in installed)]
-    fonts = {"font.family": family, "font.sans-serif": ["DejaVu Sans", "Arial", "Helvetica"]}
-    with matplotlib.style.context(["default", _STYLE | fonts]), warnings.catch_warnings(record=True) as caught:
+    layout = layout or Layout()
+    if layout.font and layout.font not in ("serif", "sans-serif", "monospace", *installed):
+        raise unknown("font on this machine:", layout.font, ["serif", "sans-serif", *sorted(installed)])
+    own = {
+        "font.family": [*filter(None, [layout.font]), "sans-serif", *(n for n in _WIDE_FONTS if n in installed)],
+        "font.sans-serif": ["DejaVu Sans", "Arial", "Helvetica"],
+        "font.serif": ["DejaVu Serif", "Times New Roman", "Times"],
+        "font.size": layout.font_size,
+        "figure.figsize": (layout.width, layout.width),
+    }
+    with matplotlib.style.context(["default", _STYLE | own]), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", message="Glyph .* missing|Matplotlib currently does not support")
         yield
     lacks_glyphs = [w for w in caught if str(w.message).startswith(("Glyph", "Matplotlib currently"))]
@@ -96,13 +105,58 @@ def printable(text: str) -> str:
 
 
 def short(text: str, most: int) -> str:
-    """Cut in the middle, since names that begin alike differ at the end, where their warnings are too."""
+    """Cut in the middle, since names that begin alike differ at the end."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"
 
 
-def new_figure(height: float, width: float = WIDTH) -> Figure:
-    return Figure(figsize=(width, height), layout="constrained")
+def page_width() -> float:
+    """In inches."""
+    return matplotlib.rcParams["figure.figsize"][0]
+
+
+def text_scale() -> float:
+    """How much larger the letters are than those that heights and margins are reckoned for."""
+    return matplotlib.rcParams["font.size"] / FONT_SIZE
+
+
+def is_narrow() -> bool:
+    """Whether figures are for one column of a page."""
+    return page_width() / text_scale() < _NARROW
+
+
+def letters_across(figure: Figure | None = None) -> int:
+    """About how many fit in a line of the figure, or of the page."""
+    return int((figure.get_figwidth() if figure else page_width()) * 15 / text_scale())
+
+
+def new_figure(height: float, needed: float = FULL_WIDTH) -> Figure:
+    """As wide as the layout says. At the usual width, a figure that has `needed` less takes less."""
+    width = min(needed, FULL_WIDTH) if page_width() == FULL_WIDTH else page_width()
+    return Figure(figsize=(width, height * text_scale()), layout="constrained")
+
+
+def side_by_side(count: int, height: float, *, sharey: bool = False) -> tuple[Figure, list[Axes]]:
+    """A figure with so many panels in a row, or one above the other if it is narrow."""
+    if is_narrow():
+        figure = new_figure(min(height, 0.3 + 0.7 * height) * count)
+        return figure, list(figure.subplots(count, sharey=sharey, squeeze=False).flat)
+    figure = new_figure(height, FULL_WIDTH if count > 1 else 4.6)
+    return figure, list(figure.subplots(1, count, sharey=sharey, squeeze=False).flat)
+
+
+def panels_for(results: Sequence[Result], cue: str | None = None) -> list[str | None]:
+    """The cue, by default the first, if any result has a bias to show for it. Then None, which is accuracy."""
+    cue = cue or results[0].cues[0]
+    return [cue, None] if any(result.bias[cue] is not None for result in results) else [None]
+
+
+def panel_title(cue: str | None) -> str:
+    return f"{short(cue, 20)} bias (%)" if cue else "accuracy (%)"
+
+
+def set_title(figure: Figure, text: str) -> None:
+    figure.suptitle(textwrap.fill(short(text, 150), letters_across(figure) - 2))
 
 
 def shades(name: str) -> Colormap:
@@ -128,8 +182,8 @@ def looks(rows: Sequence[Row]) -> dict[Row, Look]:
 
 def with_legend(figure: Figure, handles: Sequence[Line2D]) -> Figure:
     """The figure, made taller for a legend of the lines' labels below its plots, in as many columns as fit."""
-    room = int(figure.get_figwidth() * 15)
-    texts = [textwrap.fill(short(str(line.get_label()), 2 * room - 30), room - 8) for line in handles]
+    room = letters_across(figure)
+    texts = [textwrap.fill(short(str(line.get_label()), max(2 * room - 30, 90)), room - 8) for line in handles]
     widest = max(len(line) for text in texts for line in text.splitlines() or [""])
     most = max(1, room // (widest + 7))
     depth = -(-len(texts) // most)
@@ -139,7 +193,9 @@ def with_legend(figure: Figure, handles: Sequence[Line2D]) -> Figure:
     )
     for label, text in zip(box.get_texts(), texts, strict=True):
         label.set_text(text)
-    figure.set_figheight(figure.get_figheight() + 0.17 * depth + 0.13 * sum(text.count("\n") for text in texts))
+    figure.set_figheight(
+        figure.get_figheight() + text_scale() * (0.17 * depth + 0.13 * sum(text.count("\n") for text in texts))
+    )
     return figure
 
 

@@ -57,7 +57,7 @@ function addMenu(section) {
 }
 
 function setUpGallery(root) {
-  const { cues, labels, stimuli, observers } = JSON.parse(root.querySelector("script").textContent);
+  const { cues, labels, absent, stimuli, observers } = JSON.parse(root.querySelector("script").textContent);
   const control = (name) => root.querySelector(`[name="${name}"]`);
   const chosen = (name) => Number(control(name).value);
   const [cards, more] = [root.querySelector(".cards"), root.querySelector(".more")];
@@ -67,7 +67,8 @@ function setUpGallery(root) {
   let matches = [];
 
   function outcomeOf(stimulus, label) {
-    if (new Set(stimulus.labels).size < cues.length) return NO_CONFLICT;
+    const shown = stimulus.labels.filter((code) => labels[code] !== absent);
+    if (new Set(shown).size < cues.length) return NO_CONFLICT;
     if (label < 0) return INVALID;
     return stimulus.labels.includes(label) ? stimulus.labels.indexOf(label) : OTHER;
   }

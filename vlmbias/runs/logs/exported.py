@@ -13,7 +13,8 @@ from vlmbias.runs.logs.image_sets import IMAGE_SET
 from vlmbias.runs.logs.logged import NO_ANSWER, stored_labels, word_key
 from vlmbias.runs.logs.sheets import Sheet, header_key
 from vlmbias.stimuli.cards import known_cards
-from vlmbias.trials import COLUMN, CUE, FLAGS, LOGP, SOURCE, Block
+from vlmbias.trials import ABSENT, COLUMN, CUE, FLAGS, LOGP, SOURCE, Block
+from vlmbias.values import Values, read_values
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ _OPTIONAL = ("mentions", "subject", *FLAGS)
 _TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False, "": None}
 # What figures depend on and trials don't show. The labels can be many, so only a condition's first row has them.
 MODEL, READOUT, MISSING, LABELS = "run:model", "run:readout", "run:missing", "run:labels"
+VALUES = "run:values"
 STIMULI = IMAGE_SET.removeprefix(COLUMN)
 
 
@@ -43,6 +45,8 @@ def table(blocks: Sequence[Block]) -> pd.DataFrame:
             rows["mentions"] = rows["mentions"].map(lambda names: _json(list(names)), na_action="ignore")
         labels = [_json(block.labels) if place == 0 else None for place in range(len(rows))]
         note = {MODEL: block.model, READOUT: block.readout, MISSING: block.missing, STIMULI: image_set, LABELS: labels}
+        if block.values:
+            note[VALUES] = json.dumps(block.values, ensure_ascii=False)
         tables.append(rows)
         notes.append(pd.DataFrame(note, index=rows.index))
     return pd.concat([pd.concat(tables, ignore_index=True), pd.concat(notes, ignore_index=True)], axis=1)
@@ -78,13 +82,13 @@ def _block(sheet: Sheet, cue_columns: list[str], reparse: bool) -> Block:
     columns = {"id": sheet.filled("id"), "image": sheet.text("image")}
     columns |= {name: _counts(sheet, name) for name in ("order", "repeat")}
     for cue, name in zip(cues, cue_columns, strict=True):
-        sheet.require(sheet.text(name).isin(labels), name, "is not one of the labels")
+        sheet.require(sheet.text(name).isin([*labels, ABSENT]), name, "is not one of the labels")
         columns[CUE + cue] = sheet.text(name)
     responses = sheet.cells[sheet.name("response")]
     columns["response"] = responses if readout_kind(readout).writes else responses.mask(responses == "")
     columns["pred_label"] = stored_labels(sheet, "pred_label", labels)
     columns["pred_conf"] = sheet.probabilities("pred_conf")
-    used = {*cue_columns, *map(sheet.name, (*_LEADING, *_ANSWER, MODEL, READOUT, MISSING, LABELS))}
+    used = {*cue_columns, *map(sheet.name, (*_LEADING, *_ANSWER, MODEL, READOUT, MISSING, LABELS, VALUES))}
     ours = {SOURCE + cue: f"{cue}_source" for cue in cues} | {LOGP + label: f"logp_{label}" for label in labels}
     scored = any(sheet.text(name).any() for name in sheet.cells if header_key(name).startswith(("logp_", LOGP)))
     for column, plain in (ours | {name: name for name in _OPTIONAL}).items():
@@ -126,7 +130,15 @@ def _block(sheet: Sheet, cue_columns: list[str], reparse: bool) -> Block:
         trials=trials.sort_values(key, ignore_index=True),
         perturbation=_first(sheet, "perturbation"),
         missing=int(_counts(sheet, MISSING).max()) if MISSING in sheet else 0,
+        values=_values(sheet),
     )
+
+
+def _values(sheet: Sheet) -> Values:
+    try:
+        return read_values(dict(json.loads(_first(sheet, VALUES) or "{}")))
+    except (ValueError, TypeError) as error:
+        raise sheet.fault(sheet.cells.index[0], VALUES, "is not a JSON object") from error
 
 
 def _first(sheet: Sheet, column: str) -> str | None:
@@ -151,7 +163,7 @@ def _labels(sheet: Sheet, cue_columns: list[str]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(names))
     if scored := [name[len("logp_") :] for name in sheet.cells if name.casefold().startswith(("logp_", LOGP))]:
         return tuple(scored)
-    seen = {cell for name in cue_columns for cell in sheet.text(name)} - {""}
+    seen = {cell for name in cue_columns for cell in sheet.text(name)} - {"", ABSENT}
     seen |= {cell for cell in sheet.text("pred_label").unique() if word_key(cell) not in NO_ANSWER}
     logger.warning("%s has lost its %s, so chance and the options' order are inferred.", sheet.path, LABELS)
     return next((card.labels for card in known_cards() if seen <= set(card.labels)), tuple(sorted(seen)))

@@ -1,7 +1,7 @@
 """What an intervention is to learn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from vlmbias.experiment import Experiment
@@ -32,6 +32,7 @@ class Lesson:
 
     def file_for(self, *setting: object) -> Path:
         """Where the run folder keeps what this setting has learned, less the suffix."""
-        readout, ids = self.experiment.ready_readout(), [stimulus.id for stimulus in self.stimuli]
-        asked = readout.kind.name, readout.settings(), self.wording.model_dump(), self.cue, self.labels
-        return self.experiment.folder.path / "training" / content_key(asked, ids, self.experiment.seed, *setting)[:16]
+        readout = self.experiment.ready_readout()
+        shown = [(each.digest, astuple(each.display), each.labels[self.cue]) for each in self.stimuli]
+        asked = readout.kind.name, readout.settings(), self.wording.model_dump(), self.cue, self.labels, readout.labels
+        return self.experiment.folder.path / "training" / content_key(asked, shown, self.experiment.seed, *setting)[:16]

@@ -38,6 +38,7 @@ def best_prompts(session: Session) -> dict[str, Condition]:
         for search in read_searches(session.experiment.folder.path)
         if (search.settings.readout, search.settings.toward) == (settings.readout, settings.toward)
         and is_led_by_a_prompt(search)
+        and search.edition == session.experiment.edition
         and held_out.isdisjoint(search.halves.search)
     ]
     if earlier:

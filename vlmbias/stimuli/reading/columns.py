@@ -12,6 +12,7 @@ from vlmbias.stimuli.images import is_image
 from vlmbias.stimuli.reading.layouts import SPLIT, is_split
 from vlmbias.stimuli.reading.listing import spelling_key
 from vlmbias.stimuli.reading.tables import FILE_HEADERS
+from vlmbias.trials import ABSENT
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def has_plain_cues(table: pd.DataFrame, file: str) -> bool:
 
 def _candidates(table: pd.DataFrame) -> dict[str, set[str]]:
     """The values of each column that might hold a cue."""
-    values = {name: {spelling_key(cell) for cell in set(cells)} - {""} for name, cells in table.items()}
+    values = {name: {spelling_key(cell) for cell in set(cells)} - {"", ABSENT} for name, cells in table.items()}
     return {name: own for name, own in values.items() if own and not spelling_key(name).endswith(" source")}
 
 

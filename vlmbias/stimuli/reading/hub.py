@@ -51,27 +51,33 @@ def known_dataset(address: str) -> Card | None:
 
 def read_dataset(address: str, card: Card, cues: Sequence[str] | None) -> tuple[Card, Listing]:
     """List `ID[@REVISION][#[CONFIG/]SPLIT]`, where the id may be a path."""
-    import datasets
-
     dataset = _load(address)
     refuse_too_many(len(dataset), address)
-    column = _image_column(dataset, address)
+    column = image_column(dataset, address)
     files = [Path(file["filename"]) for file in dataset.cache_files]
     version = content_key([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
     target = cache_dir() / "stimuli" / f"dataset-{content_key(address)[:12]}-{version[:20]}"
     root = build_once(target, lambda into: _write_images(dataset, column, into))
+    return list_dataset(dataset, json.loads((root / "names.json").read_bytes()), root, card, cues, address)
+
+
+def list_dataset(
+    dataset: Any, files: list[str], root: Path, card: Card, cues: Sequence[str] | None, where: str
+) -> tuple[Card, Listing]:
+    """List a loaded dataset whose images are these files under `root`."""
+    import datasets
 
     classes = {name: kind.names for name, kind in dataset.features.items() if isinstance(kind, datasets.ClassLabel)}
-    cells = {FILE_HEADERS[0]: json.loads((root / "names.json").read_bytes())}
+    cells = {FILE_HEADERS[0]: files}
     for name, kind in dataset.features.items():
         if isinstance(kind, datasets.Value | datasets.ClassLabel):
-            values = dataset.data.column(name).to_pylist()
+            values = dataset.select_columns(name).with_format("arrow")[:].column(name).to_pylist()
             if name in classes:
                 values = [None if value is None or value < 0 else classes[name][value] for value in values]
             cells[f"{name}_" if header_name(name) in cells else header_name(name)] = list(map(cell_text, values))
     table = pd.DataFrame(cells, range(1, len(dataset) + 1), dtype=object)
     card = _with_known_columns(card, table, cues)
-    listing = read_manifest(table, [], root, card, cues, address)
+    listing = read_manifest(table, [], root, card, cues, where)
     used = {header_name(card.columns.get(cue, cue)) for cue in listing.cues}
     declared = [names for name, names in classes.items() if header_name(name) in used]
     if len(declared) == len(used) and not any(map(repeated, declared)):
@@ -152,7 +158,7 @@ def _load_with_names(*arguments: Any, **options: Any) -> Any:
     return datasets.load_dataset(*arguments, **options, features=features) if texts else found
 
 
-def _image_column(dataset: Any, address: str) -> str:
+def image_column(dataset: Any, address: str) -> str:
     import datasets
 
     names = [
@@ -167,17 +173,17 @@ def _image_column(dataset: Any, address: str) -> str:
 
 def _write_images(dataset: Any, column: str, into: Path) -> None:
     """Keep each image's bytes, and its file's name where the names can serve as ids."""
-    originals = [PurePosixPath(path).name for path, _ in _images(dataset, column, with_bytes=False)]
+    originals = [PurePosixPath(path).name for path, _ in images_of(dataset, column, with_bytes=False)]
     keep = all(is_image(name) and not is_clutter(name) and "\\" not in name for name in originals)
     keep = keep and repeated(originals) is None
     names = []
-    for number, (_, content) in enumerate(_images(dataset, column, with_bytes=True)):
-        names.append(originals[number] if keep else f"{number:07d}{_suffix(content)}")
+    for number, (_, content) in enumerate(images_of(dataset, column, with_bytes=True)):
+        names.append(originals[number] if keep else f"{number:07d}{suffix_of(content)}")
         (into / names[-1]).write_bytes(content)
     (into / "names.json").write_text(json.dumps(names))
 
 
-def _images(dataset: Any, column: str, *, with_bytes: bool) -> Iterator[tuple[str, bytes]]:
+def images_of(dataset: Any, column: str, *, with_bytes: bool) -> Iterator[tuple[str, bytes]]:
     for batch in dataset.select_columns(column).with_format("arrow").iter(64):
         for image in batch.column(column).to_pylist():
             path, content = (image or {}).get("path") or "", (image or {}).get("bytes") or b""
@@ -186,7 +192,7 @@ def _images(dataset: Any, column: str, *, with_bytes: bool) -> Iterator[tuple[st
             yield path, content
 
 
-def _suffix(content: bytes) -> str:
+def suffix_of(content: bytes) -> str:
     try:
         with Image.open(io.BytesIO(content)) as image:
             suffix = f".{str(image.format).lower()}"

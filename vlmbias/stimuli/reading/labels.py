@@ -14,6 +14,7 @@ from vlmbias.stimuli.reading.layouts import is_split
 from vlmbias.stimuli.reading.listing import MAX_LABELS, Listing, Problem, commonest_spellings, spelling_key
 from vlmbias.stimuli.reading.slips import likely_slips, retyped
 from vlmbias.storage.tables import MISSING_MARKS
+from vlmbias.trials import ABSENT
 
 logger = logging.getLogger(__name__)
 
@@ -114,9 +115,9 @@ def _doubts(listing: Listing, labels: Sequence[str], vouched: Collection[str]) -
     declare = f"if it is meant, give {labels_line(labels)} in a card.toml"
     for label in doubted:
         if spelling_key(label) in _PLACEHOLDERS:
-            yield problem(
-                label, f"{label!r} looks like the mark of a missing label; take out its stimuli or, {declare}"
-            )
+            lacking = f", write {ABSENT} in a manifest if they lack that cue," if len(listing.cues) > 1 else ""
+            message = f"{label!r} looks like the mark of a missing label; take out its stimuli{lacking} or, {declare}"
+            yield problem(label, message)
         elif is_split(label) and spelling_key(label) != "train":  # the vehicle
             yield problem(label, f"{label!r} looks like a split and not a label; {declare}")
     for slip in likely_slips({label: counts[label] for label in labels}, vouched):

@@ -38,6 +38,8 @@ class Entry:
     sources: dict[str, str] = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)
     row: int | None = None
+    absent: set[str] = field(default_factory=set)
+    """The cues that the image does not show."""
 
 
 @dataclass

@@ -28,6 +28,7 @@ from vlmbias.stimuli.reading.listing import (
     tidy,
 )
 from vlmbias.stimuli.reading.tables import FILE_HEADERS, READERS, read_table
+from vlmbias.trials import ABSENT
 
 MANIFEST_STEMS = ("manifest", "metadata")
 # .json and .txt files in a folder are mostly something else, so they are read only when passed by name.
@@ -102,8 +103,11 @@ def read_manifest(
         entry = Entry(id, path, {}, columns={name: tidy(cells[name]) for name in others}, row=number)
         for cue, name in columns.items():
             label = _WHOLE_NUMBER.sub(r"\1", tidy(cells[name]))
-            if not label or _SPREADSHEET_ERROR.fullmatch(label):
-                problems.append(Problem(f"there is no label under {name}", id, number))
+            if label.casefold() == ABSENT:
+                entry.absent.add(cue)
+            elif not label or _SPREADSHEET_ERROR.fullmatch(label):
+                hint = f" (write {ABSENT} if the image lacks that cue)" if len(columns) > 1 and not label else ""
+                problems.append(Problem(f"there is no label under {name}{hint}", id, number))
             elif _LIST.fullmatch(label):
                 problems.append(Problem(f"there is a list under {name}, and not one label", id, number))
             elif _CONTROL.search(label):
@@ -111,6 +115,8 @@ def read_manifest(
             else:
                 entry.labels[cue] = label
         for cue, name in sources.items():
+            if cue in entry.absent:
+                continue
             if cells[name]:
                 entry.sources[cue] = tidy(cells[name])
             else:
