@@ -87,8 +87,8 @@ def test_a_baseline_that_is_missing_is_not_asked_as_a_prompt(images):
 
 def test_the_recorded_call_makes_the_run_again(images, cli):
     Path("mine.txt").write_text("Which texture is it?\n")
-    flags = {"prompts": "mine.txt", "prompt": ["- why?", "neutral"], "limit": 6, "seed": 2, "calibrate": True}
-    made = vlmbias.measure(READER, "set", **flags, values={"step": 1}, cues=["shape", "texture"], out="run")
+    flags = {"prompts": "mine.txt", "prompt": ["- why?", "neutral"], "limit": np.int64(6), "seed": 2, "calibrate": True}
+    made = vlmbias.measure(READER, "set", **flags, values={"step": np.int64(1)}, cues=["shape", "texture"], out="run")
     vlmbias.measure(READER, "set", **flags, values={"step": 1}, cues=["shape", "texture"], out="run")
     (call,) = json.loads(Path("run/run.json").read_text())["calls"]
     head = subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True).stdout.strip()

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vlmbias import __version__
 from vlmbias.commit import commit
 from vlmbias.credentials import hide_credentials
@@ -35,6 +37,7 @@ class Call:
         defaults = {name: each.default for name, each in inspect.signature(self.function).parameters.items()}
         defaults |= vars(ModelOptions()) | vars(ReadoutOptions())
         every = {**self.arguments, **self.arguments.get("options", {})}
+        every["values"] = read_values(every.get("values"))
         given = {name: _as_json(value) for name, value in every.items() if name not in ("options", "progress")}
         kept = {
             name: _without_secrets(name, value)
@@ -58,6 +61,8 @@ class Call:
 
 def _as_json(value: object) -> Any:
     """An object that no flag could give, such as a loaded model, leaves only its kind."""
+    if isinstance(value, np.generic):
+        return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, os.PathLike):
@@ -71,7 +76,7 @@ def _as_json(value: object) -> Any:
 
 def _without_secrets(name: str, value: Any) -> Any:
     if name == "values":
-        return read_values(value)
+        return value
     if name == "engine_option":
         options = hide_credentials(parse_engine_options(value))
         return [f"{key}={json.dumps(each)}" for key, each in options.items()]

@@ -119,7 +119,8 @@ def steer(
     other_models, other_sets = several(transfer_model), several(transfer_stimuli)
     if out is None:
         # Dozens of part-run candidates would bury the rows of `measure`, so a search has a folder of its own.
-        measured = default_folder(model, load_stimuli(stimuli, cues).name, name, read_values(values))
+        stimuli = load_stimuli(stimuli, cues)
+        measured = default_folder(model, stimuli.name, name, read_values(values))
         out = measured.with_name(f"{measured.name}-steering")
     own = searched_model_options(model, options, other_models)
     with Experiment(
