@@ -148,7 +148,14 @@ def test_features_that_were_stored_for_another_image_are_caught_in_bfloat16(llav
 )
 def test_a_sound_fast_path_passes_the_close_check(tiny, family, precision):
     observer = opened(tiny(family), **PRECISIONS[precision])
-    before = {name: weight.dtype for name, weight in observer.model.state_dict().items()}
+
+    def dtypes():
+        """Not those of the state dict, whose 4-bit scales bitsandbytes converts on a CPU with bfloat16."""
+        return {
+            name: each.dtype for name, each in (*observer.model.named_parameters(), *observer.model.named_buffers())
+        }
+
+    before = dtypes()
     replies = [Question("Describe it.", max_tokens=3)]
     comparisons = observer.selftest(
         IMAGES[:2], {"score_letters": QUESTIONS[:2], "score_labels": LABELS, "generate": replies}
@@ -156,7 +163,7 @@ def test_a_sound_fast_path_passes_the_close_check(tiny, family, precision):
     close = [comparison for comparison in comparisons if "in float32" in comparison.name]
     assert len(close) == len(comparisons) / 2
     assert max(comparison.difference for comparison in close) < 1e-3
-    assert {name: weight.dtype for name, weight in observer.model.state_dict().items()} == before
+    assert dtypes() == before
 
 
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])
