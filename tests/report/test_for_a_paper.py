@@ -124,6 +124,17 @@ def test_a_steering_folder_beside_its_run_adds_only_its_winner(folder, tmp_path,
     monkeypatch.chdir(tmp_path)
     vlmbias.measure(PixelReader(), folder / "set", prompt=["neutral", "shape"])
     found = vlmbias.steer(PixelReader(), folder / "set", toward="texture", budget=4)
+
+    class Stopped(PixelReader):
+        name = "PixelReader"
+
+        def score_letters(self, images, questions):
+            if len(self.asked) > 100:
+                raise KeyboardInterrupt
+            return super().score_letters(images, questions)
+
+    with pytest.raises(KeyboardInterrupt):  # it leaves candidates that no record of a search names
+        vlmbias.steer(Stopped(), folder / "set", toward="shape")
     (alone,), (both,) = chapters_of("runs/PixelReader/set"), chapters_of(*sorted(tmp_path.glob("runs/*/*"))[::-1])
     assert [row.name for row in both.rows] == [
         *(row.name for row in alone.rows),

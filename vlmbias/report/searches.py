@@ -25,15 +25,15 @@ def searched_rows(rows: Sequence[Row], searches: Sequence[Search]) -> list[Row]:
 
 
 def add_searches(chapter: Chapter, searches: Mapping[str, Sequence[Search]], shown: Mapping[str, str]) -> None:
-    """Give the chapter its searches. Beside a run of the same model, their folder has no neutral row of its own."""
+    """Give the chapter its searches. Beside a run of the same model, their folder keeps only its winners."""
     firsts = {row.block.location: row for row in reversed(chapter.rows)}
-    steered = [location for location in reversed(firsts) if searches.get(location)]
+    steered = [location for location in reversed(firsts) if _was_searched(firsts[location], searches)]
     runs = [row for location, row in reversed(firsts.items()) if row.run and location not in steered]
     for row in list(chapter.rows):
         if row.block.location in steered and (run := _run_beside(row, runs)):
             if not row.name:
                 row.block = replace(row.block, model=run.block.model, values=run.block.values)
-            if row.search or (row.block.prompt == NEUTRAL and not row.block.additions and not row.block.perturbation):
+            if row.search or not _was_measured(row):
                 chapter.rows.remove(row)
             if row.search:
                 pair = run.block.location, row.block.location
@@ -49,6 +49,21 @@ def add_searches(chapter: Chapter, searches: Mapping[str, Sequence[Search]], sho
                 f"{name} has {counted(older, 'search', 'searches')} from before the set changed, which this report "
                 "leaves out. The folder's `earlier` folder has them."
             )
+
+
+def _was_searched(row: Row, searches: Mapping[str, Sequence[Search]]) -> bool:
+    """A search that was stopped early has left candidates and no record of itself."""
+    return row.block.location in searches and bool(searches[row.block.location] or "steer" in _functions(row))
+
+
+def _was_measured(row: Row) -> bool:
+    """Whether the user may have added it to the folder, and it is not the neutral row again."""
+    is_neutral = row.block.prompt == NEUTRAL and not row.block.additions and not row.block.perturbation
+    return not is_neutral and bool(_functions(row) - {"steer"})
+
+
+def _functions(row: Row) -> set[str]:
+    return {call.function for call in row.run.calls} if row.run else set()
 
 
 def _current(searches: Sequence[Search], row: Row) -> list[Search]:

@@ -32,7 +32,7 @@ def _wrapped(name: str, room: int) -> list[str]:
 def overview_figure(names: Sequence[str], results: Sequence[Result]) -> Figure:
     """The results must have the same cues. One that has no bias says so in its place."""
     panels, room = panels_for(results), int(_FOR_NAMES * letters_across())
-    lines = [_wrapped(short(name, 3 * room), room) for name in names]
+    lines = [_wrapped(short(name, 4 * room), room) for name in names]
     figure = new_figure(0.65 + (0.11 + 0.13 * max(map(len, lines))) * len(results))
     all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, cue in zip(all_axes, panels, strict=True):
