@@ -1,6 +1,6 @@
-"""Gradients through the 4-bit layers that bitsandbytes has repacked for a CPU with bfloat16 instructions.
+"""The 4-bit layers that bitsandbytes repacks for a CPU with bfloat16 instructions.
 
-It does that in a layer's first pass without a gradient. From then on torch would only warn, and pass none through.
+It does that in a layer's first pass without a gradient. From then on torch would only warn, and let none through.
 """
 
 import copy
@@ -13,9 +13,21 @@ import torch
 
 from vlmbias.observers.compute.patching import replaced
 
+_ROWS_IN_A_BLOCK = 32
+
+
+def spare_odd_layers(network: torch.nn.Module) -> None:
+    """Repacking fails on a layer whose sizes are not whole numbers of blocks, so such a layer is left as it is."""
+    layer: Any
+    for layer in network.modules():
+        if getattr(layer, "support_avx512bf16_for_cpu", False):
+            is_odd = layer.in_features % layer.weight.blocksize or layer.out_features % _ROWS_IN_A_BLOCK
+            layer.support_avx512bf16_for_cpu = not is_odd
+
 
 @contextmanager
 def differentiable(network: torch.nn.Module) -> Iterator[None]:
+    """Lets gradients through the repacked layers."""
     with ExitStack() as stack:
         for layer in network.modules():
             if getattr(layer, "support_avx512bf16_for_cpu", False):

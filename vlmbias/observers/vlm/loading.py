@@ -12,6 +12,7 @@ from vlmbias.observers.checkpoints.finding import Checkpoint
 from vlmbias.observers.checkpoints.placement import default_placement, weightless_model, weights_bytes
 from vlmbias.observers.checkpoints.pretrained import load_network
 from vlmbias.observers.compute.devices import choose_device
+from vlmbias.observers.compute.packed_4bit import spare_odd_layers
 from vlmbias.observers.vlm.network import language_model
 from vlmbias.options import FOR_ENCODERS, ModelOptions
 
@@ -69,9 +70,11 @@ def load_model(
             bnb_4bit_compute_dtype=getattr(torch, dtype),
             llm_int8_skip_modules=list(spared) or None,  # it holds for 4 bits too
         )
-    return load_network(
+    model = load_network(
         kind, checkpoint, trust_remote_code=options.trust_remote_code, dtype=getattr(torch, dtype), **arguments
     )
+    spare_odd_layers(model)
+    return model
 
 
 def _outside_language_model(model: Any) -> tuple[str, ...]:
