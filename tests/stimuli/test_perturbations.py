@@ -9,7 +9,7 @@ from vlmbias.stimuli import Perturbation, filters, parse_perturbations
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 32, 3), dtype=np.uint8)
 GREY = np.full((224, 224, 3), 128, dtype=np.uint8)
 SPECS = ["noise:0.3", "patch-shuffle:4", "grid-shuffle:3", "low-pass:0.3", "high-pass:0.1", "greyscale:1", "blur:1.5"]
-SPECS += ["bilateral:6", "band-noise@0:0.16", "band-noise:0", "noise:0", "noise:1e-05"]
+SPECS += ["bilateral:6", "detail:1", "band-noise@0:0.16", "band-noise:0", "noise:0", "noise:1e-05"]
 
 
 def applied(spec, pixels=NOISE, digest="a", seed=0):
@@ -128,6 +128,11 @@ def test_blur_and_bilateral_match_opencv():
     assert abs(applied("blur:2") - cv2.GaussianBlur(NOISE, (17, 17), 2, borderType=cv2.BORDER_REFLECT)).max() <= 1
     for diameter, sigma in ((4, 50), (14, 200)):
         assert (applied(f"bilateral:{diameter}") == cv2.bilateralFilter(NOISE, diameter, sigma, 75)).all()
+
+
+def test_detail_is_what_opencvs_blur_removes_on_the_mean_of_each_channel():
+    blurred = cv2.GaussianBlur(NOISE.astype(float), (17, 17), 2, borderType=cv2.BORDER_REFLECT)
+    assert abs(applied("detail:2") - (NOISE - blurred + NOISE.mean(axis=(0, 1))).clip(0, 255)).max() <= 0.51
 
 
 def test_the_band_noise_baseline_has_a_fifth_of_the_contrast():

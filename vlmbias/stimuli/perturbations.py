@@ -108,6 +108,11 @@ def _blur(image: Image.Image, how: Perturbation, random: np.random.Generator) ->
     return gaussian_filter(to_array(image), sigma=(how.level, how.level, 0))
 
 
+def _detail(image: Image.Image, how: Perturbation, random: np.random.Generator) -> np.ndarray:
+    pixels = to_array(image)
+    return pixels - _blur(image, how, random) + pixels.mean(axis=(0, 1))
+
+
 def _bilateral(image: Image.Image, how: Perturbation, random: np.random.Generator) -> np.ndarray:
     if not how.level:
         return to_array(image)
@@ -144,6 +149,7 @@ _KINDS = {
     "high-pass": _Kind(lambda image, how, _: filters.high_pass(to_array(image), how.level), _CUTOFF, 0, 1),
     "greyscale": _Kind(_greyscale, "the share of grey in the blend", 0, 1, default=1),
     "blur": _Kind(_blur, "the Gaussian's sigma in pixels", 0, 200),
+    "detail": _Kind(_detail, "the sigma in pixels of the blur that is taken away", 0.1, 200),
     "bilateral": _Kind(_bilateral, "the filter's diameter in pixels", 0, 64, whole=True),
     BAND_NOISE: _Kind(_band_noise, "the standard deviation before filtering", 0, 1, random=True),
 }

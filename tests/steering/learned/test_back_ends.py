@@ -132,9 +132,9 @@ def marked(images, tmp_path):
 
 def test_a_filter_needs_only_answers(marked, tmp_path):
     observer = Squinter()
-    flags = {"toward": "texture", "readout": "text", "method": "filter", "budget": 2}
+    flags = {"toward": "texture", "readout": "text", "method": "filter", "budget": 3}
     found = vlmbias.steer(observer, marked, out=tmp_path / "a", **flags)
-    # The first filter is a slight blur, and the second a shuffle.
+    # The first filter is a slight blur, the second keeps only the detail, and the third is a shuffle.
     assert (found.verdict, found.setting, found.strength) == ("steered", "grid-shuffle:4", 1)
     assert [point.strength for point in found.dial] == [0, 0.5, 1]
     assert found.best.bias["texture"] > found.neutral.bias["texture"] + 0.2

@@ -36,6 +36,7 @@ _UNITS = {
     "high-pass": "cutoff",
     "greyscale": "share of grey",
     "blur": "sigma in px",
+    "detail": "sigma in px",
     "bilateral": "diameter in px",
     "band-noise": "standard deviation",
 }

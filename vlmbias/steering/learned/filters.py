@@ -15,6 +15,7 @@ from vlmbias.stimuli.learned_filter import as_filter
 
 _LEVELS = {
     "blur": (1, 2, 0.5, 3),
+    "detail": (1, 2),
     "grid-shuffle": (4, 8, 2, 14),
     "noise": (0.1, 0.2, 0.05, 0.3),
     "low-pass": (0.3, 0.2, 0.5),
