@@ -12,6 +12,7 @@ _HOMES = {
     "vlmbias.experiment.measurement": ("measure",),
     "vlmbias.experiment.rescoring": ("rescore",),
     "vlmbias.experiment.selftest": ("selftest",),
+    "vlmbias.model_vs_human": ("benchmark",),
     "vlmbias.observers.base": ("CutOff", "Observer", "Question", "Scores"),
     "vlmbias.observers.steered": ("steered",),
     "vlmbias.probes": ("correlate", "probe"),

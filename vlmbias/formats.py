@@ -40,6 +40,7 @@ percent = Format(1, scale=100)
 points = Format(1, scale=100, signed=True)
 """A change in a share, in percentage points."""
 kappa_text = Format(3)
+benchmark_text = Format(4)
 p_text = Format(3, least=0.001)
 
 

@@ -12,8 +12,16 @@ MAX_AT_ONCE = 1_024
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 
-FOR_ANY_MODEL = ("batch_size", "plain", "assume_unchanged", "trust_remote_code", "workers", "ray_address")
-"""The model options that no back end needs to know of."""
+FOR_ANY_MODEL = (
+    "batch_size",
+    "plain",
+    "whole_image",
+    "assume_unchanged",
+    "trust_remote_code",
+    "workers",
+    "ray_address",
+)
+"""The model options that every back end takes."""
 FOR_WEIGHTS_FILES = ("preprocess", "weights_entry")
 FOR_ENCODERS = ("head_labels", *FOR_WEIGHTS_FILES)
 
@@ -54,6 +62,8 @@ class ModelOptions:
     """The most images at a time. Fewer are taken where free memory is short, and half as many if it runs out."""
     tiling: bool = False
     """Let the processor enlarge an image that fits one tile and cut it into many, as some do by default."""
+    whole_image: bool = False
+    """Show a classifier all of an image of 224 x 224, without its centre crop. `benchmark` always does."""
     plain: bool = False
     """Run the whole model for every image and prompt. It is slower, and serves to check the fast way."""
     assume_unchanged: bool = False
@@ -129,3 +139,10 @@ def split_options(options: dict[str, Any]) -> tuple[ModelOptions, ReadoutOptions
         ModelOptions(**{name: options[name] for name in for_model if name in options}),
         ReadoutOptions(**{name: options[name] for name in for_readout if name in options}),
     )
+
+
+def several(value: object) -> list[Any]:
+    """A keyword's one value or many, as a list."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -19,6 +19,8 @@ ADAPTER_BASE = "adapter_base"
 """The entry of an observer's `preprocessing` that holds the `model` and `revision` under its adapter."""
 QUANTIZED = "quantized"
 """The entry that says what --quantize was applied to: "language model" or "all"."""
+WHOLE_IMAGE = "whole_image"
+"""The entry that says that a classifier's centre crop was left out."""
 
 # Version 0.1.0 gave OpenAI's preprocessing to every weights file of open_clip, and did not record it.
 _UNRECORDED = {
@@ -107,6 +109,8 @@ class StimuliRecord(BaseModel):
     labels: tuple[str, ...]
     count: int
     synonyms: dict[str, tuple[str, ...]] = Field(default={}, exclude_if=operator.not_)
+    levels: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
+    """In their order, if the card lists them."""
     location: str | None = None
     """What `--stimuli` was given last, so that a report can find the images."""
     source: str | None = None
@@ -170,7 +174,7 @@ class ConditionRecord(BaseModel):
 
 
 class CallRecord(BaseModel):
-    """A call of `measure`, `steer` or `probe` on the folder."""
+    """A call of `measure`, `steer`, `probe` or `benchmark` on the folder."""
 
     command: str | None
     """None if it was given something that cannot be typed, such as a loaded model."""

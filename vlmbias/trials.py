@@ -20,6 +20,8 @@ CUE = "cue:"
 SOURCE = "source:"
 COLUMN = "column:"
 LOGP = "logp:"
+LEVEL = COLUMN + "level"
+"""The column of a stimulus's level, such as how far it is distorted."""
 DISPLAY = "display"
 """In a folder's table of stimuli: how a file became pixels, where a card says so."""
 ABSENT = "(none)"
@@ -145,6 +147,11 @@ class Block:
     def stimuli(self) -> pd.DataFrame:
         """A row for each stimulus that has a trial: `id`, `image` and each cue's label."""
         return self.trials.drop_duplicates("id")[["id", "image", *(CUE + cue for cue in self.cues)]]
+
+    @property
+    def level_order(self) -> tuple[str, ...]:
+        """The levels as the set's card lists them, if it does."""
+        return self.origin.run.stimuli.levels if self.origin else ()
 
     @property
     def readout_kind(self) -> ReadoutKind:

@@ -13,7 +13,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from vlmbias.report.gathering import gather
+from vlmbias.report.gathering import gather, named_inputs
+from vlmbias.report.layout import Layout
 
 HOSTILE = r"_</script><img src=x onerror=alert(1)> $\frac{a$ 50% & [b]|c"
 
@@ -65,4 +66,4 @@ def compiled(folder):
 
 
 def chapters_of(*sources, names=(), calibrate=False, reference=True):
-    return gather(sources, names, reparse=False, calibrate=calibrate, reference=reference)
+    return gather(named_inputs(sources, names), Layout(), reparse=False, calibrate=calibrate, reference=reference)[0]

@@ -8,10 +8,10 @@ import pandas as pd
 from vlmbias.analysis.caveats import FEW
 from vlmbias.analysis.consistency import consistency_among, error_consistency
 from vlmbias.analysis.guessing import biases_if_any
-from vlmbias.analysis.hits import accuracy, conflict_means, stimulus_hits, trial_hits
+from vlmbias.analysis.hits import accuracy, conflict_means, stimulus_hits, totals, trial_hits
 from vlmbias.analysis.intervals import RESAMPLES
 from vlmbias.analysis.paired import paired_shift
-from vlmbias.analysis.result import Caveat, Comparison, Shift
+from vlmbias.analysis.result import Caveat, Comparison, Shift, corrected_biases, cue_accuracies
 from vlmbias.analysis.shares import two_sided_p
 from vlmbias.trials import Block
 
@@ -29,12 +29,16 @@ def compare_pair(
     consistency = error_consistency(first, second)
     among = (consistency_among(block, interval=False) for block in (first, second))
     few = Caveat("few_stimuli", f"With fewer than {FEW} stimuli in common the intervals are rough.")
+    biases = (biases_if_any(first), biases_if_any(second)) if with_bias else (shift.bias, shift.bias)
+    by_cue = [cue_accuracies(totals(hits, first.cues), len(hits)) for hits in (before, after)]
     return Comparison(
         **shift.model_dump(include=_AS_IN_SHIFT),
         first=names[0],
         second=names[1],
-        biases=(biases_if_any(first), biases_if_any(second)) if with_bias else (shift.bias, shift.bias),
+        biases=biases,
         accuracies=(accuracy(before), accuracy(after)),
+        cue_accuracies=(by_cue[0], by_cue[1]),
+        corrected_biases=(corrected_biases(biases[0], by_cue[0]), corrected_biases(biases[1], by_cue[1])),
         difference=shift.bias,
         t_test_p_value=None if shift.p_value is None else t_test(before, after),
         accuracy_difference=shift.accuracy,
@@ -50,12 +54,12 @@ def compare_pair(
 
 def t_test(first: np.ndarray, second: np.ndarray) -> float | None:
     """Student's two-sided, unpaired test of whether a hit went to the first cue (with one cue, of being a hit)."""
-    totals = np.array([hits.sum() if hits.shape[1] > 1 else len(hits) for hits in (first, second)], dtype=float)
-    freedom = totals.sum() - 2
-    if freedom <= 0 or not totals.all():
+    counts = np.array([hits.sum() if hits.shape[1] > 1 else len(hits) for hits in (first, second)], dtype=float)
+    freedom = counts.sum() - 2
+    if freedom <= 0 or not counts.all():
         return None
-    means = np.array([first[:, 0].sum(), second[:, 0].sum()]) / totals
-    variance = (totals * means * (1 - means)).sum() / freedom * (1 / totals).sum()
+    means = np.array([first[:, 0].sum(), second[:, 0].sum()]) / counts
+    variance = (counts * means * (1 - means)).sum() / freedom * (1 / counts).sum()
     if variance <= 0:
         return None
     return two_sided_p((means[1] - means[0]) / np.sqrt(variance), freedom)

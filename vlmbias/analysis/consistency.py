@@ -86,6 +86,10 @@ def _mean_kappa(
 def _kappas(means: np.ndarray) -> np.ndarray:
     """Each pair's kappa, from the means of its four terms. It is undefined if both are always right, or wrong."""
     shared, a, b, both = (means[:, i::4] for i in range(4))
-    a, b, both = ratio(a, shared), ratio(b, shared), ratio(both, shared)
-    observed, expected = 1 - a - b + 2 * both, a * b + (1 - a) * (1 - b)
-    return ratio(observed - expected, 1 - expected)
+    return agreement(ratio(a, shared), ratio(b, shared), ratio(both, shared))[1]
+
+
+def agreement(first: np.ndarray, second: np.ndarray, both: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The observed consistency and kappa, from the shares on which each observer is right, and on which both are."""
+    observed, expected = 1 - first - second + 2 * both, first * second + (1 - first) * (1 - second)
+    return observed, ratio(observed - expected, 1 - expected)

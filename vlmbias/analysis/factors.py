@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from vlmbias.analysis.contrasts import Design, Term
-from vlmbias.analysis.groups import groups
+from vlmbias.analysis.groups import MOST_GROUPS, groups
 from vlmbias.analysis.guessing import has_bias
 from vlmbias.analysis.hits import stimulus_hits
 from vlmbias.analysis.paired import holm
@@ -16,8 +16,6 @@ from vlmbias.analysis.result import Contrast, FactorEffect, GroupDifference, Int
 from vlmbias.trials import Block
 
 log = logging.getLogger(__name__)
-
-MOST_GROUPS = 20
 
 Tested = TypeVar("Tested", bound=GroupDifference)
 

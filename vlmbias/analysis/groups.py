@@ -1,11 +1,14 @@
 """Splitting trials by the values of a column, as `--by` does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from vlmbias.errors import InputError, unknown
-from vlmbias.trials import COLUMN, CUE, SOURCE, Block, plain_name
+from vlmbias.trials import COLUMN, CUE, LEVEL, SOURCE, Block, plain_name
 from vlmbias.values import magnitude
+
+MOST_GROUPS = 20
+"""With more, groups are neither plotted nor tested against each other."""
 
 
 def groups(block: Block, by: str | None) -> list[tuple[str | None, Block]]:
@@ -18,10 +21,16 @@ def groups(block: Block, by: str | None) -> list[tuple[str | None, Block]]:
     columns = block.trials[group_columns(block.trials.columns.tolist(), by)]
     texts = columns.astype(object).where(columns.notna(), "").astype(str)
     rows = {key if isinstance(key, tuple) else (key,): own for key, own in texts.groupby(list(texts)).indices.items()}
+    orders = [block.level_order if column == LEVEL else () for column in texts]
     return [
         (", ".join(key), replace(block, trials=block.trials.iloc[rows[key]].reset_index(drop=True)))
-        for key in sorted(rows, key=lambda key: list(map(_numbers_first, key)))
+        for key in sorted(rows, key=lambda key: list(map(_place, key, orders)))
     ]
+
+
+def has_levels(block: Block) -> bool:
+    """Whether its stimuli have several levels, and few enough to show each."""
+    return LEVEL in block.trials and 1 < block.trials[LEVEL].nunique() <= MOST_GROUPS
 
 
 def group_columns(columns: list[str], by: str) -> list[str]:
@@ -64,5 +73,6 @@ def refuse_other_columns(blocks: Iterable[Block], by: str) -> None:
                     )
 
 
-def _numbers_first(name: str) -> tuple[bool, float, str]:
-    return magnitude(name) is None, magnitude(name) or 0, name
+def _place(name: str, order: Sequence[str]) -> tuple[int, bool, float, str]:
+    """Those in the given order come first, then numbers by their size, and then words."""
+    return order.index(name) if name in order else len(order), magnitude(name) is None, magnitude(name) or 0, name

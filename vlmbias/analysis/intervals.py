@@ -47,10 +47,10 @@ def batches(resamples: int, width: int) -> list[int]:
     return [min(step, resamples - start) for start in range(0, resamples, step)]
 
 
-def stimulus_bootstrap(rows: np.ndarray, *, resamples: int = RESAMPLES) -> np.ndarray:
+def stimulus_bootstrap(rows: np.ndarray, *, resamples: int = RESAMPLES, seed: int = 0) -> np.ndarray:
     """Column means of the rows drawn with replacement, resamples x columns."""
     distinct, counts = patterns(rows)
-    rng, n = np.random.default_rng(0), len(rows)
+    rng, n = np.random.default_rng(seed), len(rows)
     sums = [rng.multinomial(n, counts / n, size) @ distinct for size in batches(resamples, len(counts))]
     return np.concatenate(sums) / n
 

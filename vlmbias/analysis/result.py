@@ -1,8 +1,9 @@
 """The figures of one observer under one condition. Shares are fractions, and an undefined value is None."""
 
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field, model_validator
 from pydantic.dataclasses import dataclass
 
 from vlmbias.trials import OptionOrder
@@ -35,6 +36,42 @@ class ClassFigures(Figures):
     accuracy: float | None
     hits: Counts
     bias: Shares
+
+
+def cue_accuracies(hits: Counts, n: int) -> Shares:
+    """The share of the conflicts that were answered with each cue's label."""
+    return {cue: own / n if n else None for cue, own in hits.items()}
+
+
+def corrected_biases(biases: Shares, accuracies: Shares) -> Shares:
+    """The geometric mean of each cue's bias and its accuracy (Doshi et al.)."""
+    return {cue: bias and math.sqrt(bias * (accuracies[cue] or 0)) for cue, bias in biases.items()}
+
+
+class ByCue(Figures):
+    """Figures with each cue's hits. A bias is only a ratio, and can rise because the other cue was lost."""
+
+    if TYPE_CHECKING:  # each subclass declares them, where they belong in its JSON
+        n: int
+        hits: Counts
+        bias: Shares
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def cue_accuracy(self) -> Shares:
+        return cue_accuracies(self.hits, self.n)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def corrected_bias(self) -> Shares:
+        return corrected_biases(self.bias, self.cue_accuracy)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_computed(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict):
+            return stored
+        return {name: value for name, value in stored.items() if name not in cls.model_computed_fields}
 
 
 class Contrast(Figures):
@@ -210,6 +247,8 @@ class Comparison(WithIntervals):
     """The cue whose bias is tested."""
     biases: tuple[Shares, Shares]
     accuracies: tuple[float | None, float | None]
+    cue_accuracies: tuple[Shares, Shares]
+    corrected_biases: tuple[Shares, Shares]
     difference: Shares
     interval: Intervals
     source_interval: Intervals | None
@@ -236,6 +275,20 @@ class Comparison(WithIntervals):
     warnings: list[Caveat]
 
 
+class LevelFigures(ByCue, WithIntervals):
+    """The conflict stimuli at one level."""
+
+    level: str
+    n: int
+    accuracy: float | None
+    accuracy_interval: Interval | None
+    accuracy_source_interval: Interval | None
+    hits: Counts
+    bias: Shares
+    interval: Intervals
+    source_interval: Intervals | None
+
+
 class Named(Figures):
     """Figures that say which observer and condition they are of."""
 
@@ -260,7 +313,7 @@ class FactorEffect(GroupDifference, Named):
     """The difference between two groups in one observer's figures."""
 
 
-class Result(Named, WithIntervals):
+class Result(Named, ByCue, WithIntervals):
     """One row of `measure` or `score`."""
 
     perturbation: str | None
@@ -299,6 +352,7 @@ class Result(Named, WithIntervals):
     """The share of answers under rotated options that differ from the answer in the first order."""
     answer_mass: float | None
     classes: dict[str, ClassFigures]
+    levels: list[LevelFigures] = []
     controls: list[ControlFigures] = []
     captions: CaptionFigures | None
     confidence: Confidence | None

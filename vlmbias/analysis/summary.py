@@ -1,6 +1,7 @@
 """From a block of trials to its result."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,13 @@ from vlmbias.analysis.caveats import NO_BIAS_OVERALL, balance_caveats, caveats
 from vlmbias.analysis.certainty import confidence
 from vlmbias.analysis.consistency import consistency_among
 from vlmbias.analysis.controls import controls
-from vlmbias.analysis.groups import groups
+from vlmbias.analysis.groups import groups, has_levels
 from vlmbias.analysis.guessing import answer_mass, biases_if_any, chance, has_bias
 from vlmbias.analysis.hits import accuracy, biases, only_conflicts, source_codes, stimulus_hits, stimulus_rows, totals
 from vlmbias.analysis.intervals import envelope, percentiles, shares, source_bootstrap
-from vlmbias.analysis.result import CaptionFigures, ClassFigures, Interval, Intervals, Result
+from vlmbias.analysis.result import CaptionFigures, ClassFigures, Interval, Intervals, LevelFigures, Result
 from vlmbias.analysis.shares import Share
-from vlmbias.trials import CUE, Block
+from vlmbias.trials import CUE, LEVEL, Block, plain_name
 
 
 def summarise(block: Block, *, calibrate: bool = False, by: str | None = None) -> list[Result]:
@@ -31,19 +32,42 @@ def summarise(block: Block, *, calibrate: bool = False, by: str | None = None) -
     results = []
     for group, part in groups(block, by):
         result = _figures(part, group, calibrate, with_bias=has_bias_overall and (by is None or has_bias(part)))
-        results.append(result.model_copy(update={"warnings": caveats(part, result) + shared}))
+        levels = _levels(block, has_bias_overall) if by is None and has_levels(block) else []
+        results.append(result.model_copy(update={"warnings": caveats(part, result) + shared, "levels": levels}))
     return results
+
+
+def _levels(block: Block, has_bias_overall: bool) -> list[LevelFigures]:
+    return [
+        LevelFigures(level=level or "", **_main_figures(part, stimulus_hits(part), has_bias_overall and has_bias(part)))
+        for level, part in groups(block, plain_name(LEVEL))
+    ]
+
+
+def _main_figures(block: Block, table: pd.DataFrame, with_bias: bool) -> dict[str, Any]:
+    """Accuracy and bias with their intervals, from the block's `stimulus_hits`."""
+    hits, sources, undefined = table.to_numpy(), source_codes(block, table.index), dict.fromkeys(block.cues)
+    source_interval = None
+    if sources is not None and len(block.cues) > 1:
+        source_interval = bias_intervals(hits, block.cues, sources) if with_bias else undefined
+    return {
+        "n": len(hits),
+        "accuracy": accuracy(hits),
+        "accuracy_interval": accuracy_interval(hits),
+        "accuracy_source_interval": None if sources is None else accuracy_interval(hits, sources),
+        "hits": totals(hits, block.cues),
+        "bias": biases(hits, block.cues) if with_bias else undefined,
+        "interval": bias_intervals(hits, block.cues) if with_bias else undefined,
+        "source_interval": source_interval,
+    }
 
 
 def _figures(block: Block, group: str | None, is_calibrated: bool, *, with_bias: bool) -> Result:
     conflicts = only_conflicts(block)
     trials, table = conflicts.trials, stimulus_hits(conflicts)
-    hits, sources, undefined = table.to_numpy(), source_codes(block, table.index), dict.fromkeys(block.cues)
     knows_cut_off = "cut_off" in trials and trials["cut_off"].notna().all()
-    source_interval = None
-    if sources is not None and len(block.cues) > 1:
-        source_interval = bias_intervals(hits, block.cues, sources) if with_bias else undefined
     return Result(
+        **_main_figures(block, table, with_bias),
         source=block.location,
         model=block.model,
         readout=block.readout,
@@ -55,8 +79,7 @@ def _figures(block: Block, group: str | None, is_calibrated: bool, *, with_bias:
         calibrated=is_calibrated,
         complete=block.complete,
         missing=block.missing,
-        n=len(hits),
-        left_out=block.trials["id"].nunique() - len(hits),
+        left_out=block.trials["id"].nunique() - len(table),
         trials=len(trials),
         invalid=conflicts.invalid,
         cut_off=int(conflicts.flagged("cut_off").sum()) if knows_cut_off else None,
@@ -64,14 +87,7 @@ def _figures(block: Block, group: str | None, is_calibrated: bool, *, with_bias:
         orders=trials["order"].nunique(),
         option_order=block.option_order,
         repeats=int(trials.groupby(["id", "order"]).size().max()) if len(trials) else 0,
-        accuracy=accuracy(hits),
-        accuracy_interval=accuracy_interval(hits),
-        accuracy_source_interval=None if sources is None else accuracy_interval(hits, sources),
         chance=chance(block),
-        hits=totals(hits, block.cues),
-        bias=biases(hits, block.cues) if with_bias else undefined,
-        interval=bias_intervals(hits, block.cues) if with_bias else undefined,
-        source_interval=source_interval,
         flip_share=_flip_share(trials),
         answer_mass=answer_mass(block),
         classes=_classes(block, table, with_bias),

@@ -67,6 +67,12 @@ def _print_pair(pair: "Comparison") -> None:
     ]
     change = [points(pair.accuracy_difference), points(pair.reported_accuracy_interval), p_text(pair.accuracy_p_value)]
     rows.append(["accuracy", *map(percent, pair.accuracies), *change])
+    if len(pair.difference) > 1:
+        for cue in pair.difference:
+            rows.append([f"{cue} accuracy", *(percent(own[cue]) for own in pair.cue_accuracies), "", "", ""])
+        rows.append(
+            [f"corrected {pair.cue} bias", *(percent(own[pair.cue]) for own in pair.corrected_biases), "", "", ""]
+        )
     print_fitted(["", "first", "second", "difference", "95% interval", "paired p"], rows)
     note = "The intervals and p take the stimuli as independent, since their source images are unknown."
     if pair.accuracy_source_interval:
@@ -84,13 +90,16 @@ def _print_pair(pair: "Comparison") -> None:
 
 
 def _print_many(found: "Comparisons") -> None:
+    from vlmbias.cli.results import accuracy_by_cue
+
     number = {name: place for place, name in enumerate(found.names, start=1)}
     rows = []
     for name, r in zip(found.names, found.results, strict=True):
         among_people = kappa_text(r.among_people.kappa if r.among_people else None)
-        rows.append([f"{number[name]}. {name}", r.n, percent(r.accuracy), percent(r.bias[r.cues[0]]), among_people])
+        biases = [percent(r.bias[r.cues[0]]), percent(r.corrected_bias[r.cues[0]])]
+        rows.append([f"{number[name]}. {name}", r.n, percent(r.accuracy), accuracy_by_cue(r), *biases, among_people])
     cue = " or ".join(dict.fromkeys(pair.cue for pair in found))
-    print_fitted(["", "n", "accuracy", f"{cue} bias", "consistency among people"], rows)
+    print_fitted(["", "n", "accuracy", "by cue", f"{cue} bias", "corrected", "consistency among people"], rows)
     for title, figure, p_figure in (
         (f"{cue} bias", "difference", "p_holm"),
         ("accuracy", "accuracy_difference", "accuracy_p_holm"),

@@ -9,20 +9,25 @@ from vlmbias.cli.output import plain
 
 
 def export(
-    source: Annotated[str, about("A run folder, RUN#condition, or anything else that score reads.")],
+    source: Annotated[
+        str, about("A run folder, RUN#condition, a benchmark's folder, or anything else that score reads.")
+    ],
     /,
     *,
     layout: Annotated[
-        Literal["vlmbias", "model-vs-human"],
-        about("The columns: every trial in full, or one condition as the model-vs-human toolbox reads it."),
-    ] = "vlmbias",
+        Literal["vlmbias", "model-vs-human"] | None,
+        about("The columns: by default every trial in full, or one condition as the model-vs-human toolbox reads it."),
+    ] = None,
     reparse: Reparse = False,
-    out: Annotated[Path | None, about("A new file to write, instead of standard output.")] = None,
+    calibrate: Annotated[bool, about("In model-vs-human's layout, write the calibrated answers.")] = False,
+    out: Annotated[
+        Path | None, about("A new file to write, instead of standard output. A benchmark needs a folder.")
+    ] = None,
 ) -> None:
     """Write the trials as CSV."""
     from vlmbias import scoring
 
-    text = scoring.export(source, layout=layout, reparse=reparse, out=out)
+    text = scoring.export(source, layout=layout, reparse=reparse, calibrate=calibrate, out=out)
     if out is not None:
         return
     if sys.stdout.isatty():

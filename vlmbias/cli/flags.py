@@ -49,6 +49,27 @@ BaselineName = Annotated[
 ReadoutName = Annotated[
     str | None, about(f"How the model's answer is taken: {', '.join(READOUTS)}. The default suits the model.")
 ]
+Prompts = Annotated[
+    list[str], about('neutral, a cue\'s name, or any text. "QUESTION => OPENING" also opens the reply. Repeatable.')
+]
+PromptFiles = Annotated[
+    list[str], about("A .txt or .toml file of prompts, or a shipped set: synonyms, vqa-ablations, caption-ablations.")
+]
+Orders = Annotated[
+    int | None,
+    about("Ask in this many orders of the options. 1 is the published order. By default it varies between stimuli."),
+]
+Systems = Annotated[
+    list[str] | None, about('A system prompt. Each gives a row, and "" gives the row with none. Repeatable.')
+]
+Repeats = Annotated[int, about("Sample this many replies to each question, with --temperature.")]
+Intervene = Annotated[
+    list[str] | None,
+    about("A file that `steer` learned, with any strengths, as in FILE@0,0.5,1. Each gives a row. Repeatable."),
+]
+IncludeLearned = Annotated[
+    bool, about("Keep the stimuli whose source images an intervention was learned on. They flatter it.")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,13 +77,10 @@ class ExperimentOptions:
     """What `measure` and `probe` take alike."""
 
     model: Model = DEFAULT_MODEL
-    prompt: list[str] = field(default_factory=list)
-    """neutral, a cue's name, or any text. "QUESTION => OPENING" also opens the reply. Repeatable."""
-    prompts: list[str] = field(default_factory=list)
-    """A .txt or .toml file of prompts, or a shipped set: synonyms, vqa-ablations, caption-ablations."""
+    prompt: Prompts = field(default_factory=list)
+    prompts: PromptFiles = field(default_factory=list)
     readout: ReadoutName = None
-    orders: int | None = None
-    """Ask in this many orders of the options. 1 is the published order. By default it varies between stimuli."""
+    orders: Orders = None
     stored_size: StoredSize = False
     calibrate: Calibrate = False
     seed: int = 0

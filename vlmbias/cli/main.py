@@ -37,6 +37,7 @@ _COMMANDS = {
         "measure": "Measure a model's bias, under one prompt or several.",
         "steer": "Find a prompt or learn a change that moves the bias, and test it.",
         "probe": "Remove a cue step by step, to see whether a model needs it.",
+        "benchmark": "Compare a model with people on 17 sets, or score the logs of one.",
         "run": "Measure many models and sets, as a study file lists them.",
     },
     "Use stored answers": {

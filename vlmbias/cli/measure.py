@@ -8,10 +8,14 @@ from vlmbias.cli.flags import (
     Classes,
     Cues,
     ExperimentFlags,
+    IncludeLearned,
+    Intervene,
     Json,
     ModelFlags,
     ReadoutFlags,
+    Repeats,
     Stimuli,
+    Systems,
     about,
     as_keywords,
     comma_list,
@@ -24,9 +28,7 @@ def measure(
     *,
     stimuli: Stimuli = DEFAULT_STIMULI,
     experiment_flags: ExperimentFlags = None,
-    system: Annotated[
-        list[str] | None, about('A system prompt. Each gives a row, and "" gives the row with none. Repeatable.')
-    ] = None,
+    system: Systems = None,
     shots: Annotated[
         list[int] | None,
         about("Show this many worked examples before each stimulus. 0 gives the row with none. Repeatable."),
@@ -40,18 +42,13 @@ def measure(
     limit: Annotated[
         int | None, about("Use a seeded sample of this many conflict stimuli, balanced over the first cue's labels.")
     ] = None,
-    repeats: Annotated[int, about("Sample this many replies to each question, with --temperature.")] = 1,
+    repeats: Repeats = 1,
     perturb: Annotated[
         list[str] | None,
         about("A perturbation and its levels, such as noise:0,0.1,0.3. Each level gives a row. Repeatable."),
     ] = None,
-    intervene: Annotated[
-        list[str] | None,
-        about("A file that `steer` learned, with any strengths, as in FILE@0,0.5,1. Each gives a row. Repeatable."),
-    ] = None,
-    include_learned: Annotated[
-        bool, about("Keep the stimuli whose source images an intervention was learned on. They flatter it.")
-    ] = False,
+    intervene: Intervene = None,
+    include_learned: IncludeLearned = False,
     cues: Cues = None,
     by: By = None,
     baseline: BaselineName = None,

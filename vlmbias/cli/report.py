@@ -55,8 +55,8 @@ def report(
     Parameters
     ----------
     sources
-        Run folders (of measure, steer or probe), RUN#condition, CSV logs, folders of logs, or a group of people
-        that is in the cache, such as human.
+        Run folders (of measure, steer, probe or benchmark), RUN#condition, CSV logs, folders of logs, or a group of
+        people that is in the cache, such as human.
     """
     from vlmbias.report import write_report
 

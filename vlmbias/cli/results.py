@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from vlmbias.analysis.notes import headline_name, interval_note, order_note, shown_cues
-from vlmbias.analysis.result import Result, headline
+from vlmbias.analysis.result import LevelFigures, Result, headline
 from vlmbias.cli.group_results import contrast_cells, print_factor_effects
 from vlmbias.cli.output import print_fitted, print_json, print_warnings, print_wrapped, say
 from vlmbias.formats import kappa_text, listed, p_text, percent, points, tenths
@@ -31,6 +31,7 @@ def print_results(results: Sequence[Result], *, as_json: bool, classes: bool = F
         if place:
             say()
         _print_figures(cues, rows)
+        _print_levels(cues, rows)
         _print_controls(rows)
         _print_counts(rows)
         _print_captions(cues[0], rows)
@@ -64,6 +65,30 @@ def print_method_notes(results: Sequence[Result]) -> None:
     print_wrapped(f"{interval_note([r for r in results if r.n] or results)} {order_note(results)}".strip(), style="dim")
 
 
+def print_bias_table(rows: Sequence[tuple[str, Result | LevelFigures]], shown: Sequence[str], title: str = "") -> None:
+    """The accuracy and the bias of the shown cues. With none, the accuracy and its interval."""
+    cells: list[list[object]] = []
+    if not shown:
+        cells = [[name, r.n, percent(r.accuracy), percent(r.reported_accuracy_interval)] for name, r in rows]
+        print_fitted([title, "n", "accuracy", "95% interval"], cells)
+        return
+    for name, r in rows:
+        start: list[object] = [name, r.n, percent(r.accuracy)]
+        for cue in shown:
+            which = [cue, percent(r.cue_accuracy[cue])] if len(shown) > 1 else ["", accuracy_by_cue(r)]
+            cells.append(
+                [*start, *which, *map(percent, (r.bias[cue], r.reported_interval(cue), r.corrected_bias[cue]))]
+            )
+            start = ["", "", ""]
+    parts = ["its accuracy", "bias"] if len(shown) > 1 else [" + ".join(rows[0][1].hits), f"{shown[0]} bias"]
+    print_fitted([title, "n", "accuracy", "cue", *parts, "95% interval", "corrected"], cells)
+
+
+def accuracy_by_cue(figures: Result | LevelFigures) -> str:
+    """As in `49.6 + 31.2`. Empty for a set with one cue."""
+    return " + ".join(map(percent, figures.cue_accuracy.values())) if len(figures.hits) > 1 and figures.n else ""
+
+
 def _named(results: Sequence[Result]) -> Named:
     return list(zip(row_names(results), results, strict=True))
 
@@ -74,19 +99,7 @@ def _print_figures(cues: tuple[str, ...], rows: Named) -> None:
     title = [observer, readout and f"{readout} readout", "calibrated" if all(r.calibrated for r in results) else ""]
     if any(title):
         say(", ".join(filter(None, title)), style="bold")
-    if len(cues) == 1:
-        cells = [[name, r.n, percent(r.accuracy), percent(r.reported_accuracy_interval)] for name, r in rows]
-        print_fitted(["", "n", "accuracy", "95% interval"], cells)
-    else:
-        shown = shown_cues(cues)
-        cells = []
-        for name, r in rows:
-            for cue in shown:
-                start = [name, r.n, percent(r.accuracy)] if cue == cues[0] else ["", "", ""]
-                which = cue if len(shown) > 1 else ""
-                cells.append([*start, which, percent(r.bias[cue]), percent(r.reported_interval(cue))])
-        bias = f"{cues[0]} bias" if len(shown) == 1 else "bias"
-        print_fitted(["", "n", "accuracy", "cue", bias, "95% interval"], cells)
+    print_bias_table(rows, shown_cues(cues))
     notes = ["Figures are percentages."]
     if chance := _common(percent(r.chance) for r in results):
         notes.append(f"Chance accuracy is {chance}.")
@@ -100,6 +113,17 @@ def _print_figures(cues: tuple[str, ...], rows: Named) -> None:
 def _common(values: Iterable[str | None]) -> str | None:
     distinct = set(values)
     return distinct.pop() if len(distinct) == 1 else None
+
+
+def _print_levels(cues: tuple[str, ...], rows: Named) -> None:
+    levels = [
+        (f"{name} [{own.level or 'blank'}]" if len(rows) > 1 else own.level or "blank", own)
+        for name, result in rows
+        for own in result.levels
+    ]
+    if levels:
+        say()
+        print_bias_table(levels, shown_cues(cues), title="level")
 
 
 def _print_controls(rows: Named) -> None:

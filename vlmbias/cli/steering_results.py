@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from vlmbias.analysis import Result
 from vlmbias.analysis.notes import headline_name
 from vlmbias.cli.output import print_fitted, print_warnings, print_wrapped, say
-from vlmbias.cli.results import print_method_notes
+from vlmbias.cli.results import print_bias_table, print_method_notes
 from vlmbias.formats import p_text, percent, points
 from vlmbias.steering import Steering
 from vlmbias.steering.record import CONTROLS, Guidance, Standing, Transfer
@@ -90,8 +90,7 @@ def _print_results(
     cue = outcome.toward
     say()
     say(f"{outcome.neutral.model}, {outcome.readout} readout, {_scoring(outcome.calibrated)}{where}", style="bold")
-    rows = [[name, r.n, *map(percent, (r.accuracy, r.bias[cue], r.reported_interval(cue)))] for name, r in named]
-    print_fitted(["", "n", "accuracy", f"{cue} bias", "95% interval"], rows)
+    print_bias_table(named, [cue] if len(outcome.neutral.cues) > 1 else [])
     print_method_notes([result for _, result in named])
     if outcome.split.dropped:
         say(f"The strict split dropped {outcome.split.dropped} stimuli.", style="dim")

@@ -25,6 +25,9 @@ NewFolder = Annotated[Path, about("A new or empty folder.")]
 PairCount = Annotated[int | None, about("How many stimuli. By default, up to five for each ordered pair of classes.")]
 Pixels = Annotated[int, about("The side of the images.")]
 Negatives = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
+_DISTORTIONS = (
+    "colour, contrast, high-pass, low-pass, phase-scrambling, power-equalisation, rotation, false-colour, uniform-noise"
+)
 _COPY = "A copy to import instead of downloading: the set's folder, one above it such as a clone, or GitHub's archive."
 
 
@@ -35,7 +38,7 @@ def list_sets(*, json: Json = False) -> None:
 
     sets = [(name, known_card(name), cached_folder(name)) for name in known_names()]
     if json:
-        facts = {"description", "cues", "labels", "source", "licence", "citation"}
+        facts = {"description", "cues", "labels", "levels", "source", "licence", "citation"}
         rows = [
             {"name": name, "cached": bool(folder), "path": folder and str(folder)} | card.model_dump(include=facts)
             for name, card, folder in sets
@@ -201,6 +204,23 @@ def silhouette_texture(*, flags: SilhouetteFlags) -> None:
     from vlmbias.stimuli import make_silhouette_texture
 
     _made(make_silhouette_texture(**as_keywords(flags)))
+
+
+@make.command
+def distortions(
+    *,
+    photos: Annotated[str, about("Photos in a folder for each class, or any other set with one cue.", name="--from")],
+    out: Annotated[Path, about("A new or empty folder, which gets one for each set.")],
+    sets: Annotated[str | None, about(f"Some of these, with commas between them: {_DISTORTIONS}.")] = None,
+    count: Annotated[int | None, about("How many photos, balanced over the classes. By default all.")] = None,
+    seed: Annotated[int, about("Picks the photos and the noise.")] = 0,
+    enlarge: Annotated[bool, about("Enlarge small photos. By default those under 224 px are left out.")] = False,
+) -> None:
+    """Distort your own photos to the levels of the human benchmark. The sets have no human trials."""
+    from vlmbias.stimuli import make_distortions
+
+    for folder in make_distortions(photos, out, sets=sets or (), count=count, seed=seed, enlarge=enlarge):
+        _made(folder)
 
 
 @make.command

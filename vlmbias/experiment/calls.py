@@ -15,7 +15,7 @@ from vlmbias import __version__
 from vlmbias.commit import commit
 from vlmbias.credentials import hide_credentials
 from vlmbias.observers.engine_options import parse_engine_options
-from vlmbias.options import ModelOptions, ReadoutOptions
+from vlmbias.options import ModelOptions, ReadoutOptions, several
 from vlmbias.records import CallRecord
 from vlmbias.storage.files import user_path
 from vlmbias.storage.text import read_text
@@ -23,7 +23,7 @@ from vlmbias.values import read_values
 
 _ALWAYS_KEPT = ("model", "stimuli")
 _TEXT_FILES = ("prompts", "phrases")
-_FLAGS = {"values": "value", "model_name": "name"}
+_FLAGS = {"values": "value", "model_name": "name", "local": "from"}
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class Call:
             for name, value in given.items()
             if name in _ALWAYS_KEPT or value not in (None, [], {}, _as_json(defaults.get(name)))
         }
-        names = (each for name in _TEXT_FILES for each in _listed(kept.get(name, [])))
+        names = (each for name in _TEXT_FILES for each in several(kept.get(name, [])))
         is_typeable = not any(
-            isinstance(each, dict) for name in kept if name != "values" for each in _listed(kept[name])
+            isinstance(each, dict) for name in kept if name != "values" for each in several(kept[name])
         )
         return CallRecord(
             command=shlex.join(_words(self.function.__name__, kept)) if is_typeable else None,
@@ -90,12 +90,8 @@ def _words(function: str, arguments: Mapping[str, Any]) -> Iterator[str]:
         flag = "--" + _FLAGS.get(name, name).replace("_", "-")
         if name == "values":
             value = [f"{key}={each}" for key, each in value.items()]
-        for each in [",".join(_listed(value))] if name == "cues" else _listed(value):
+        for each in [",".join(several(value))] if name in ("cues", "sets") else several(value):
             if each is True:
                 yield flag
             else:
                 yield from [f"{flag}={each}"] if str(each).startswith("-") else [flag, str(each)]
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,40 +15,34 @@ from vlmbias.experiment.calls import Call
 from vlmbias.experiment.carrying import Carrier
 from vlmbias.experiment.conditions import Condition
 from vlmbias.experiment.learned_stimuli import met_before
+from vlmbias.experiment.places import default_folder
 from vlmbias.experiment.progress import show_progress
 from vlmbias.experiment.rechecking import recheck
 from vlmbias.experiment.rereading import borrow_replies, twins, update_labels
+from vlmbias.experiment.resuming import as_begun
 from vlmbias.experiment.rotations import balanced_rotations
 from vlmbias.experiment.schedule import Job, Runner, explaining_lack_of_memory, missing_jobs, refuse_too_many_trials
 from vlmbias.experiment.set_changes import table_to_store
-from vlmbias.observers.base import Observer
-from vlmbias.observers.checkpoints.finding import WEIGHTS_SUFFIXES
-from vlmbias.observers.engine_options import NEUTRAL_SAMPLING, QUANTIZATION_CONFIG, TEXT_HEAD_DTYPE
-from vlmbias.observers.opening import open_observer, split_prefix
+from vlmbias.observers.opening import open_observer
 from vlmbias.observers.view import View
 from vlmbias.observers.vllm.gpu_sharing import SharesGpus
-from vlmbias.options import ModelOptions, split_options
+from vlmbias.options import split_options
 from vlmbias.prompts import Prompt, resolve_prompts
 from vlmbias.provenance import Provenance
 from vlmbias.readouts import Readout, choose_readout
 from vlmbias.readouts.letter import Letter
 from vlmbias.readouts.text import Text
 from vlmbias.records import (
-    ADAPTER_BASE,
-    QUANTIZED,
     ConditionRecord,
-    ObserverRecord,
     RunRecord,
     StimuliRecord,
-    is_commit,
 )
 from vlmbias.runs.folder import RunFolder
 from vlmbias.stimuli import Stimulus, StimulusSet, StimulusSpec, load_stimuli
 from vlmbias.stimuli.inspection import refuse_unreadable
 from vlmbias.stimuli.presentation import shown_pixels
-from vlmbias.storage.files import user_path
 from vlmbias.trials import Block
-from vlmbias.values import Values, read_values
+from vlmbias.values import read_values
 
 log = logging.getLogger(__name__)
 
@@ -144,6 +137,10 @@ class Experiment:
         return Experiment(
             self.observer, stimuli, readout=readout, out=out, seed=self.seed, progress=self.progress, **options
         )
+
+    def check_model_of(self, folder: RunFolder) -> None:
+        """Refuse a folder that holds another model's run."""
+        folder.check_observer(self._record)
 
     def prompts(self, prompts: Iterable[str | Prompt] = (), sets: Iterable[str | Path] = ()) -> list[Prompt]:
         """Resolve names, texts and files, with this set's cues among the names."""
@@ -326,63 +323,6 @@ class Experiment:
             self.readout.lead_in = lead_in
 
 
-def as_begun(folder: RunFolder, model: Any, options: ModelOptions) -> ModelOptions:
-    """A resumed run keeps its revision and precision, even if the Hub, the machine or a default has changed since."""
-    if not folder.exists or not isinstance(model, str):
-        return options
-    held = folder.record.observer
-    kept: dict[str, Any] = {}
-    if options.dtype == "auto" and held.dtype and split_prefix(model)[0] not in ("openai", "python"):
-        kept["dtype"] = held.dtype
-    name = split_prefix(model)[1]
-    is_same_model = split_prefix(held.model)[1] in (name, str(user_path(name).resolve()))
-    if options.revision is None and is_same_model and is_commit(held.revision):
-        kept["revision"] = held.revision
-    base = held.preprocessing.get(ADAPTER_BASE)
-    is_same_base = base and is_same_model and options.base_model in (None, base["model"])
-    if base and is_same_base and base["model"] != held.model and is_commit(base["revision"]):
-        kept["base_model"] = f"{base['model']}@{base['revision']}"
-    if options.quantize and held.preprocessing.get(QUANTIZED) == "all":
-        kept["quantize_vision"] = True
-    if split_prefix(model)[0] == held.backend and (earlier := _earlier_defaults(held, options)):
-        given = options.engine_option
-        kept["engine_option"] = [*earlier, *([given] if isinstance(given, str) else given)]
-    return replace(options, **kept)
-
-
-def _earlier_defaults(held: ObserverRecord, options: ModelOptions) -> list[str]:
-    """The engine options that switch off each remedy which the record doesn't name, so that its trials stay alike."""
-    named, earlier = held.preprocessing.keys(), []
-    if held.backend == "openai" and NEUTRAL_SAMPLING not in named:
-        earlier.append(f"{NEUTRAL_SAMPLING}=false")
-    if held.backend == "vllm" and held.dtype != "float32" and TEXT_HEAD_DTYPE not in named:
-        earlier.append(f"{TEXT_HEAD_DTYPE}=null")
-    if held.backend == "vllm" and options.quantize and not named & {QUANTIZED, QUANTIZATION_CONFIG}:
-        earlier.append(f"{QUANTIZATION_CONFIG}=null")
-    return earlier
-
-
-def default_folder(model: Any, stimuli_name: str, name: str | None = None, values: Values | None = None) -> Path:
-    """`runs/<model>/<stimuli>`. A model's `name` may be that of a whole series, so its values join it."""
-    own = "-".join([name, *(f"{key}-{value}" for key, value in (values or {}).items())]) if name else _short_name(model)
-    return Path("runs", *(re.sub(r"[^\w.@+-]+", "-", part).strip("-.") or "unnamed" for part in (own, stimuli_name)))
-
-
-def _short_name(model: Any) -> str:
-    if isinstance(model, os.PathLike):
-        model = os.fspath(model)
-    elif isinstance(model, Observer):
-        model = model.record.model.replace(":", "-")
-    elif not isinstance(model, str):
-        network = model[0] if isinstance(model, tuple) and model else model
-        model = getattr(network, "name_or_path", None) or type(network).__name__
-    prefix, name = split_prefix(model)
-    has_architecture = prefix == "open_clip" or (prefix in ("timm", "torchvision") and name.endswith(WEIGHTS_SUFFIXES))
-    if not has_architecture or Path(name).exists():
-        name = user_path(name).resolve().name if Path(name).is_dir() else Path(name).name
-    return f"{prefix}-{name}" if prefix else name
-
-
 def _describe(stimuli: StimulusSet) -> StimuliRecord:
     return StimuliRecord(
         name=stimuli.name,
@@ -391,6 +331,7 @@ def _describe(stimuli: StimulusSet) -> StimuliRecord:
         labels=stimuli.labels,
         count=len(stimuli.stimuli),
         synonyms={label: tuple(words) for label, words in stimuli.synonyms.items() if words},
+        levels=stimuli.levels,
         location=stimuli.location,
         source=stimuli.source,
         licence=stimuli.licence,

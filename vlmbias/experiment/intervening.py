@@ -23,9 +23,34 @@ log = logging.getLogger(__name__)
 _MOST_STRENGTH = 1_000
 
 
-def read_interventions(specs: Iterable[str | Path | Intervention]) -> list[Intervention]:
+def read_interventions(
+    specs: Iterable[str | Path | Intervention], *, include_learned: bool = False
+) -> list[Intervention]:
     """One for each strength of each `FILE@0,0.5,1`. A file alone has the strength that was chosen for it."""
-    return [each for spec in specs for each in ([spec] if isinstance(spec, Intervention) else _read(str(spec)))]
+    found = [each for spec in specs for each in ([spec] if isinstance(spec, Intervention) else _read(str(spec)))]
+    if include_learned and not found:
+        raise InputError("--include-learned has no effect without --intervene.")
+    return found
+
+
+def provenances(interventions: Iterable[Intervention]) -> list[Provenance]:
+    """Of those that record how they were learned."""
+    return list(filter(None, map(Provenance.of, interventions)))
+
+
+def learned_prompts(interventions: Iterable[Intervention]) -> list[str]:
+    """Unless the user asks otherwise, an intervention is measured in the way that it was tested."""
+    return list(dict.fromkeys(each.prompt for each in provenances(interventions)))
+
+
+def learned_readout(interventions: Iterable[Intervention]) -> str | None:
+    """The one readout that they were learned under, if they say."""
+    if not (learned := provenances(interventions)):
+        return None
+    if len(readouts := sorted({each.readout for each in learned})) > 1:
+        raise InputError(f"The interventions were learned under {' and '.join(readouts)}. Choose a --readout.")
+    log.info("The readout is %s, under which it was learned on %s.", readouts[0], learned[0].observer.model)
+    return readouts[0]
 
 
 def _read(spec: str) -> list[Intervention]:

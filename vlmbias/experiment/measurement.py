@@ -1,7 +1,6 @@
 """`measure`: a model's bias under each way of asking, perturbation and intervention."""
 
 import itertools
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,18 +11,24 @@ from vlmbias.errors import InputError, unknown
 from vlmbias.experiment.calls import Call
 from vlmbias.experiment.conditions import Condition
 from vlmbias.experiment.experiment import Experiment
-from vlmbias.experiment.intervening import check_model, check_wording, flags_of, note_other_settings, read_interventions
+from vlmbias.experiment.intervening import (
+    check_model,
+    check_wording,
+    flags_of,
+    learned_prompts,
+    learned_readout,
+    note_other_settings,
+    provenances,
+    read_interventions,
+)
 from vlmbias.experiment.learned_stimuli import not_learned_on
 from vlmbias.experiment.shots import Shots, deal_shots
 from vlmbias.interventions import Intervention
-from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
+from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI, several
 from vlmbias.prompts import Prompt, named_prompts, short_name
-from vlmbias.provenance import Provenance
 from vlmbias.scoring import Results
 from vlmbias.scoring.baselines import Baseline, baseline_run
 from vlmbias.stimuli import Perturbation, StimulusSet, StimulusSpec, load_stimuli, parse_perturbations
-
-log = logging.getLogger(__name__)
 
 
 def measure(
@@ -64,18 +69,10 @@ def measure(
     call = Call(measure, dict(locals()))
     other_run = baseline_run(baseline)
     baseline_prompt = baseline if isinstance(baseline, str) and not other_run else None
-    interventions = read_interventions(several(intervene))
-    if include_learned and not interventions:
-        raise InputError("--include-learned has no effect without --intervene.")
-    # Unless the user asks otherwise, an intervention is measured in the way that it was tested.
-    learned = list(filter(None, map(Provenance.of, interventions)))
-    if readout is None and (readouts := sorted({each.readout for each in learned})):
-        if len(readouts) > 1:
-            raise InputError(f"The interventions were learned under {' and '.join(readouts)}. Choose a --readout.")
-        (readout,) = readouts
-        log.info("The readout is %s, under which it was learned on %s.", readout, learned[0].observer.model)
+    interventions = read_interventions(several(intervene), include_learned=include_learned)
+    readout = readout if readout is not None else learned_readout(interventions)
     if not prompt and not prompts:
-        prompt = list(dict.fromkeys(each.prompt for each in learned))
+        prompt = learned_prompts(interventions)
     with Experiment(
         model,
         stimuli,
@@ -172,7 +169,7 @@ def intervened(
         note_other_settings(intervention, experiment.observer, flags)
         for prompted in dict.fromkeys(each.prompt for each in conditions):
             check_wording(intervention, prompted.wording(experiment.readout.kind.name))
-    learned = [] if include_learned else list(filter(None, map(Provenance.of, interventions)))
+    learned = [] if include_learned else provenances(interventions)
     changed = dict.fromkeys(_under(each, own) for each in conditions for own in interventions)
     return list(changed), not_learned_on(experiment.stimuli, learned)
 
@@ -196,10 +193,3 @@ def _examples(
 def _under(condition: Condition, intervention: Intervention) -> Condition:
     """A filter works on resized images, so at strength 0 they are resized too."""
     return replace(condition, intervention=intervention, is_reference=intervention.acts_on_images)
-
-
-def several(value: object) -> list[Any]:
-    """A keyword's one value or many, as a list."""
-    if value is None:
-        return []
-    return list(value) if isinstance(value, list | tuple) else [value]

@@ -11,14 +11,13 @@ from vlmbias.analysis import Caveat
 from vlmbias.errors import InputError
 from vlmbias.probes.recipes import CRITICAL_BAND, Recipe
 from vlmbias.stimuli import Stimulus
-from vlmbias.stimuli.images import stored_size
+from vlmbias.stimuli.images import has_colour, stored_size
 from vlmbias.stimuli.presentation import IMAGE_SIZE
 from vlmbias.storage.files import write_whole
 from vlmbias.trials import Origin
 
 T = TypeVar("T")
 
-_GREY_WITHIN = 2  # of 255: lossy formats leave a trace of colour in grey images
 _SIZE_WITHIN = 0.15
 _MANY = 0.1
 _CAVEATS, _TEXTS = TypeAdapter(list[Caveat]), TypeAdapter(list[str])
@@ -47,8 +46,7 @@ def size_caveats(recipe: Recipe, stimuli: Sequence[Stimulus], *, as_stored: bool
 
 def is_grey(stimulus: Stimulus) -> bool:
     """Whether it has no colour to remove."""
-    red, green, blue = (np.asarray(band, dtype=np.int16) for band in stimulus.image().split())
-    return bool(max(np.abs(red - green).max(), np.abs(blue - green).max()) <= _GREY_WITHIN)
+    return not has_colour(stimulus.image())
 
 
 def save_caveats(folder: Path, recipe: Recipe, image_size: int | None, caveats: list[Caveat]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from vlmbias.analysis import Result
-from vlmbias.analysis.factors import MOST_GROUPS
+from vlmbias.analysis.groups import MOST_GROUPS
 from vlmbias.analysis.notes import headline_name, interval_note
 from vlmbias.analysis.result import headline
 from vlmbias.formats import p_text, percent, points, whole
@@ -19,6 +19,7 @@ from vlmbias.report.plots.overview import overview_figure
 from vlmbias.report.plots.style import figure_batches
 from vlmbias.report.rows import Row
 from vlmbias.report.tables import Table
+from vlmbias.trials import LEVEL, plain_name
 from vlmbias.values import Value, in_order
 
 _BARS = "Bars are 95% intervals, and the dotted line is chance."
@@ -84,15 +85,16 @@ def factor_section(factor: Factor, layout: Layout) -> Section:
     group = dict(zip(found, numbered_apart(layout.called(name or "blank") for name in found), strict=True)).__getitem__
     levels: dict[str | None, Value] = {result.group: group(result.group) for _, result in named}
     warned = [(f"{row.name} [{group(result.group)}]", result.warnings) for row, result in named]
+    is_ordered = factor.by.casefold() == plain_name(LEVEL) and any(row.block.level_order for row in factor.results)
     for rows in (
         figure_batches([row for row, own in factor.results.items() if own]) if len(levels) <= MOST_GROUPS else ()
     ):
         lines = {row.label: {levels[result.group]: result for result in factor.results[row]} for row in rows}
         caption = f"{_shown(rows)}{_of(list(lines))} by {by}. {_BARS}"
         caption += doubts(own for own, (row, _) in zip(warned, named, strict=True) if row in rows)
-        exhibits.append(
-            Exhibit(f"by-{factor.by}", caption, partial(lines_figure, by, in_order(levels.values()), lines))
-        )
+        across = list(levels.values()) if is_ordered else in_order(levels.values())
+        draw = partial(lines_figure, by, across, lines, is_ordered=is_ordered)
+        exhibits.append(Exhibit(f"by-{factor.by}", caption, draw))
     table = Table.of_records(
         [[("observer", row.label), (by, group(r.group)), *result_tables.figure_cells(r)] for row, r in named]
     )

@@ -23,21 +23,26 @@ from vlmbias.scoring.inputs import NO_INPUT, each_input, names_whole_run
 from vlmbias.scoring.known_sets import known_set
 from vlmbias.steering import Search, Steering, read_searches
 from vlmbias.stimuli.cards import STANDARD
-from vlmbias.trials import COLUMN, Block, plain_name
+from vlmbias.trials import COLUMN, LEVEL, Block, plain_name
 
 
-def gather(
-    inputs: Any, names: Sequence[str], *, reparse: bool, calibrate: bool, reference: bool, layout: Layout | None = None
-) -> list[Chapter]:
-    """A chapter for each stimulus set. `names`, if there are any, replace the models' own, one for each input."""
-    specs, layout = list(each_input(inputs)), layout or Layout()
+def named_inputs(inputs: Any, names: Sequence[str]) -> list[tuple[Any, str]]:
+    """Each input with the name that replaces its model's own, or a blank if the user gave none."""
+    specs = list(each_input(inputs))
     if not specs:
         raise InputError(NO_INPUT)
     if names and (len(names) != len(specs) or not all(name.strip() for name in names)):
         raise InputError(f"--name needs one name for each source, in their order: {len(specs)}, none of them blank.")
+    return list(zip(specs, names or [""] * len(specs), strict=True))
+
+
+def gather(
+    inputs: Sequence[tuple[Any, str]], layout: Layout, *, reparse: bool, calibrate: bool, reference: bool
+) -> tuple[list[Chapter], set[str]]:
+    """A chapter for each stimulus set of the `named_inputs`, and the names that the layout may use."""
     rows: dict[object, Row] = {}
     searches: dict[str, tuple[Search, ...]] = {}
-    for spec, name in zip(specs, names or [""] * len(specs), strict=True):
+    for spec, name in inputs:
         spec = spec.folder if isinstance(spec, Steering) else spec
         own = _rows(spec, reparse, calibrate)
         # Whoever names a candidate as RUN#condition wants its row, so only a whole folder shows its searches instead.
@@ -58,8 +63,7 @@ def gather(
             known |= name_models(_add_cached_people(chapter), layout)
         known |= name_rows(chapter.rows, layout) | _other_names(chapter, layout)
         put_in_order(chapter.rows, layout)
-    layout.warn_of_unused(known)
-    return chapters
+    return chapters, known
 
 
 def _rows(spec: Any, reparse: bool, calibrate: bool) -> list[Row]:
@@ -98,9 +102,10 @@ def _identity(spec: Any, row: Row) -> object:
 
 def _other_names(chapter: Chapter, layout: Layout) -> set[str]:
     """What else a layout may rename: the runs' values, and the columns of `by` with their groups."""
-    names = {*layout.by, *(name for row in chapter.rows for name in row.block.values)}
+    columns = [*layout.by, *([plain_name(LEVEL)] if LEVEL in chapter.stimuli else [])]
+    names = {*columns, *(name for row in chapter.rows for name in row.block.values)}
     for name, cells in chapter.stimuli.items():
-        if name.startswith(COLUMN) and plain_name(name) in map(str.casefold, layout.by):
+        if name.startswith(COLUMN) and plain_name(name) in map(str.casefold, columns):
             names.update(cells.dropna())
     return names
 

@@ -56,7 +56,7 @@ def _chapter_of_run(origin: Origin, known: str | None, chapters: list[Chapter]) 
         if known and (chapter.known, chapter.cues) == (known, record.cues):
             return chapter
     chapter = Chapter(known or record.name, record.cues, origin.stimuli, known)
-    if known is None and record.name in known_names() and known_card(record.name).download:
+    if known is None and record.name in known_names() and known_card(record.name).has_checksum:
         chapter.notes.append(
             f"These are not exactly the files and labels of the known set {record.name}, so they stand on their own."
         )

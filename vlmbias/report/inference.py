@@ -9,7 +9,7 @@ from functools import cached_property
 
 from vlmbias.analysis import Result, calibrated, paired_shift, summarise
 from vlmbias.analysis.factors import corrected, factor_effects
-from vlmbias.analysis.groups import has_columns, refuse_other_columns
+from vlmbias.analysis.groups import has_columns, has_levels, refuse_other_columns
 from vlmbias.analysis.paired import resamples_for, with_holm
 from vlmbias.analysis.ranking import ranked
 from vlmbias.analysis.result import FactorEffect, Shift
@@ -20,7 +20,7 @@ from vlmbias.report.layout import Layout
 from vlmbias.report.rows import Chapter, Row
 from vlmbias.report.series import Series, series_of
 from vlmbias.scoring.baselines import against_run, is_same
-from vlmbias.trials import Block
+from vlmbias.trials import LEVEL, Block, plain_name
 from vlmbias.values import spelled_out
 
 MOST_PAIRED = 12
@@ -86,7 +86,7 @@ class Inference:
     @cached_property
     def factors(self) -> list[Factor]:
         found = []
-        for by in self.layout.by:
+        for by in dict.fromkeys([*self.layout.by, *self._unasked_level]):
             if rows := [row for row in self.rows if has_columns(row.counted, by)]:
                 refuse_other_columns([row.as_given for row in rows], by)
                 effects = [(row, effect) for row in rows for effect in factor_effects(row.counted, by)]
@@ -94,6 +94,13 @@ class Inference:
                 results = {row: [each for each in summarise(row.counted, by=by) if each.n] for row in rows}
                 found.append(Factor(by, results, [(row, effect) for (row, _), effect in tested]))
         return found
+
+    @property
+    def _unasked_level(self) -> list[str]:
+        """A set that has levels is split by them."""
+        level = plain_name(LEVEL)
+        is_asked = level in map(str.casefold, self.layout.by)
+        return [level] if not is_asked and any(has_levels(row.counted) for row in self.rows) else []
 
     def _as_baseline(self, block: Block) -> tuple[Block, str]:
         """Its trials as they are counted, and a name with no private path in it."""

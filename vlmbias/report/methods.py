@@ -9,7 +9,7 @@ from vlmbias.formats import counted
 from vlmbias.probes import ProbeResult
 from vlmbias.public_names import public_name, public_setting
 from vlmbias.readout_kinds import readout_kind
-from vlmbias.records import ConditionRecord, ObserverRecord, RunRecord
+from vlmbias.records import WHOLE_IMAGE, ConditionRecord, ObserverRecord, RunRecord
 from vlmbias.report.rows import Chapter, Row
 from vlmbias.scoring.names import model_names
 from vlmbias.values import spelled_out
@@ -27,7 +27,7 @@ _ORDERS = {
 }
 _ROTATIONS = "Each image was shown with {} rotations of the options{}."
 _REPEATS = "For each image {} replies were sampled{}."
-_CALIBRATION = "Each label's mean log-probability over the stimuli was subtracted before choosing the answer."
+CALIBRATION = "Each label's mean log-probability over the stimuli was subtracted before choosing the answer."
 _INTERVENTIONS = {
     "vector": "a vector added at {}",
     "soft-prompt": "an offset on the embedding of each word of the prompt",
@@ -66,23 +66,28 @@ def _of_run(name: str, rows: Sequence[Row], probes: Sequence[ProbeResult]) -> Me
     run = rows[0].run
     assert run is not None
     conditions = [record for row in rows if (record := row.condition)]
-    sentences = [_subject(run), *_sample(rows, run.stimuli.count)]
+    sentences = [_subject(run), *_sample(rows, run.stimuli.count), *procedure(conditions)]
+    if any(row.calibrate for row in rows):
+        sentences.append(CALIBRATION)
+    sentences += [measures(run.stimuli.cues), *_probes(probes), software(run)]
+    exact = dict.fromkeys(text for condition in conditions for text in condition.rendered[:1] if text)
+    return Methods(name, " ".join(filter(None, sentences)), list(exact))
+
+
+def procedure(conditions: Sequence[ConditionRecord]) -> Iterator[str]:
+    """The sentences on how the model was asked."""
     by_readout = defaultdict(list)
     for condition in conditions:
         by_readout[_readout(condition)].append(condition)
     for readout, own in by_readout.items():
-        sentences += [readout, _prompts(own)]
-    sentences += [
-        *_examples(conditions),
-        *_repetition(conditions),
-        *_perturbations(conditions),
-        *_interventions(conditions),
-    ]
-    if any(row.calibrate for row in rows):
-        sentences.append(_CALIBRATION)
-    sentences += [measures(run.stimuli.cues), *_probes(probes), _software(run)]
-    exact = dict.fromkeys(text for condition in conditions for text in condition.rendered[:1] if text)
-    return Methods(name, " ".join(filter(None, sentences)), list(exact))
+        yield from (readout, _prompts(own))
+    for describe in (_examples, _repetition, _perturbations, _interventions):
+        yield from describe(conditions)
+
+
+def model_facts(run: RunRecord) -> str:
+    facts = [run.name and public_name(run.observer.model), spelled_out(run.values), _observer(run.observer)]
+    return "; ".join(filter(None, facts))
 
 
 def _subject(run: RunRecord) -> str:
@@ -91,9 +96,8 @@ def _subject(run: RunRecord) -> str:
     credit = "; ".join(
         filter(None, [stimuli.citation and stimuli.citation.rstrip("."), public_setting(stimuli.source)])
     )
-    facts = [run.name and public_name(run.observer.model), spelled_out(run.values), _observer(run.observer)]
     return (
-        f"We tested {public_name(run.model)} ({'; '.join(filter(None, facts))}) on the stimulus set {stimuli.name}"
+        f"We tested {public_name(run.model)} ({model_facts(run)}) on the stimulus set {stimuli.name}"
         f"{f' [{credit}]' if credit else ''}, which has {stimuli.count:,} images in {len(stimuli.labels):,} classes, "
         f"each image with {cues}."
     )
@@ -115,7 +119,9 @@ def _settings(settings: dict[str, Any]) -> list[str]:
     for key, value in public_setting(settings).items():
         if isinstance(value, dict) and "model" in value:
             value = f"{value['model']}" + (f" at revision {value['revision']}" if value.get("revision") else "")
-        if key not in _UNSAID and value is not None:
+        if key == WHOLE_IMAGE:
+            facts.append("with no centre crop of 224 px images")
+        elif key not in _UNSAID and value is not None:
             facts.append(f"{key.replace('_', ' ')}: {value}")
     return facts
 
@@ -228,7 +234,9 @@ def measures(cues: Sequence[str]) -> str:
         return "Accuracy is the share of images answered with their label; an invalid answer counts as wrong."
     return (
         "Bias and accuracy count only the images whose labels all differ. Accuracy is the share of them answered with "
-        f"one of their labels, and {cues[0]} bias is the share of those answers that gave the {cues[0]} label."
+        f"one of their labels, and {cues[0]} bias is the share of those answers that gave the {cues[0]} label. A "
+        "cue's accuracy is the share of those images answered with its label, and the corrected bias is the geometric "
+        "mean of that and the bias (Doshi et al.)."
     )
 
 
@@ -238,7 +246,7 @@ def _probes(probes: Sequence[ProbeResult]) -> Iterator[str]:
         yield "The classes were uneven, so each accuracy in a probe is the mean of the classes' own."
 
 
-def _software(run: RunRecord) -> str:
+def software(run: RunRecord) -> str:
     """The file lists every library that was installed, so only those that the back end surely used are named."""
     used = {"vlmbias", run.observer.backend, run.observer.backend + "_torch"}
     if run.observer.dtype:

@@ -12,9 +12,12 @@ from vlmbias.analysis import Result
 from vlmbias.analysis.notes import interval_note
 from vlmbias.analysis.result import FactorEffect
 from vlmbias.errors import InputError, refuse_unknown
+from vlmbias.model_vs_human import Benchmark
 from vlmbias.probes import ProbeResults
 from vlmbias.public_names import public_name
 from vlmbias.report import result_tables
+from vlmbias.report.benchmark_sections import benchmark_sections
+from vlmbias.report.benchmarks import gather_benchmarks
 from vlmbias.report.exhibits import Exhibit, Section, merged_warnings
 from vlmbias.report.layout import Layout
 from vlmbias.report.page import environment
@@ -30,7 +33,7 @@ from vlmbias.storage.own_files import save_own
 
 _WIDTHS = (2, 30)  # inches
 
-Shown = Results | Comparisons | ProbeResults | Steering
+Shown = Results | Comparisons | ProbeResults | Steering | Benchmark
 
 
 def as_html(found: Shown) -> str:
@@ -74,6 +77,8 @@ def _png(figure: Figure) -> tuple[bytes, dict[str, int]]:
 def _sections(found: Shown) -> list[Section]:
     if isinstance(found, Steering):
         return [steering_section([(public_name(found.neutral.model or ""), found.search)])]
+    if isinstance(found, Benchmark):
+        return benchmark_sections(gather_benchmarks([(found, "")], Layout(), calibrate=False, reference=True)[0])
     if isinstance(found, ProbeResults):
         return probe_sections(found.results)
     if isinstance(found, Results):

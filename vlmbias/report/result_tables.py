@@ -28,6 +28,7 @@ def summary_table(names: Sequence[str], results: Sequence[Result]) -> Table:
         biases += [
             Column(f"{cue} bias (%)", [r.bias[cue] for r in results], percent),
             Column(f"{which}95% interval", [r.reported_interval(cue) for r in results], percent),
+            Column(f"{which}corrected bias (%)", [r.corrected_bias[cue] for r in results], percent),
         ]
     return Table.of(
         Column("observer", names),
@@ -37,12 +38,19 @@ def summary_table(names: Sequence[str], results: Sequence[Result]) -> Table:
         *biases,
         Column("accuracy (%)", [r.accuracy for r in results], percent),
         Column("accuracy interval", [r.reported_accuracy_interval for r in results], percent),
+        *cue_accuracy_columns(results),
         Column("invalid trials", invalid if any(invalid) else [], whole),
         Column("cut off", cut_off if any(cut_off) else [], whole),
         Column("by judge", [r.judged for r in results], whole),
         Column("flips (%)", [r.flip_share for r in results], percent),
         Column("warnings", [warning_words(r.warnings) for r in results]),
     )
+
+
+def cue_accuracy_columns(results: Sequence[Result]) -> list[Column]:
+    """None for a set with one cue, where it is the accuracy."""
+    cues = results[0].cues if len(results[0].cues) > 1 else ()
+    return [Column(f"{cue} accuracy (%)", [r.cue_accuracy.get(cue) for r in results], percent) for cue in cues]
 
 
 def figure_cells(result: Result) -> list[tuple[Any, ...]]:
@@ -52,8 +60,10 @@ def figure_cells(result: Result) -> list[tuple[Any, ...]]:
         ("n", result.n, whole),
         (f"{cue} bias (%)", result.bias[cue], percent),
         ("95% interval", result.reported_interval(cue), percent),
+        ("corrected bias (%)", result.corrected_bias[cue], percent),
         ("accuracy (%)", result.accuracy, percent),
         ("accuracy interval", result.reported_accuracy_interval, percent),
+        *((column.title, column.values[0], percent) for column in cue_accuracy_columns([result])),
     ]
 
 

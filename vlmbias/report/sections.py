@@ -92,7 +92,8 @@ def _summary(chapter: Chapter) -> Section | None:
     if len(chapter.cues) > 1:
         caption = (
             "Accuracy is the share of the n conflict stimuli answered with the label of any cue, and "
-            f"{cue} bias the share of those answers that went to {cue}."
+            f"{cue} bias the share of those answers that went to {cue}. The corrected bias is the geometric mean of "
+            "a cue's bias and its own accuracy."
         )
     caption += f" {interval_note([row.result for row in rows])}"
     if len(chances := {row.result.chance for row in rows}) == 1:

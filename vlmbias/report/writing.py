@@ -9,10 +9,13 @@ from typing import Any
 
 from vlmbias.analysis.groups import group_columns
 from vlmbias.errors import InputError, at_least, refuse_unknown
+from vlmbias.model_vs_human import Benchmark
 from vlmbias.probes import ProbeResults
+from vlmbias.report.benchmark_sections import benchmark_chapter
+from vlmbias.report.benchmarks import gather_benchmarks, is_benchmark
 from vlmbias.report.exhibits import Exhibit, Section
 from vlmbias.report.gallery import galleries
-from vlmbias.report.gathering import gather
+from vlmbias.report.gathering import gather, named_inputs
 from vlmbias.report.inference import Inference
 from vlmbias.report.layout import read_layout
 from vlmbias.report.page import SIGNATURE, page
@@ -23,7 +26,7 @@ from vlmbias.report.tables import TABLE_FORMATS, captioned_figure, captioned_tab
 from vlmbias.report.thumbnails import Thumbnails
 from vlmbias.scoring import Results
 from vlmbias.scoring.baselines import Baseline, baseline_run
-from vlmbias.scoring.inputs import Input, each_input
+from vlmbias.scoring.inputs import Input
 from vlmbias.steering import Steering
 from vlmbias.storage.files import user_path, write_whole
 from vlmbias.storage.folders import refuse_file_in_the_way
@@ -33,7 +36,7 @@ log = logging.getLogger(__name__)
 
 FORMATS = (*FIGURE_FORMATS, *TABLE_FORMATS)
 
-Reportable = Input | ProbeResults | Steering
+Reportable = Input | ProbeResults | Steering | Benchmark
 
 
 @dataclass(frozen=True)
@@ -88,17 +91,24 @@ def write_report(
     at_least(0, gallery=gallery)
     thumbnails = Thumbnails([stimuli] if isinstance(stimuli, str | Path) else stimuli, all_images=all_images)
     names = [names] if isinstance(names, str) else names
-    inputs = list(each_input(sources))
+    inputs = named_inputs(sources, names)
+    benchmarks = [each for each in inputs if is_benchmark(each[0])]
+    inputs = [each for each in inputs if not is_benchmark(each[0])]
     plan = read_layout(layout, title=title, by=by, against=against, baseline=isinstance(baseline, str) and baseline)
-    split = (effect.by for each in inputs if isinstance(each, Results) for effect in each.factors)
+    split = (effect.by for each, _ in inputs if isinstance(each, Results) for effect in each.factors)
     plan = plan.model_copy(update={"by": plan.by or tuple(dict.fromkeys(split))})
     with paper_style(plan):
         run = baseline_run(baseline or plan.baseline)
-        chapters = gather(inputs, names, reparse=reparse, calibrate=calibrate, reference=reference, layout=plan)
+        chapters, known = gather(inputs, plan, reparse=reparse, calibrate=calibrate, reference=reference)
+        parts = []
+        if benchmarks:
+            found, also_known = gather_benchmarks(benchmarks, plan, calibrate=calibrate, reference=reference)
+            parts, known = [benchmark_chapter(found, plan)], known | also_known
+        plan.warn_of_unused(known)
         inferences = [Inference(chapter, plan, run) for chapter in chapters]
-        _refuse_what_fits_nothing(inferences)
+        _refuse_what_fits_nothing(inferences or [Inference(parts[0][0], plan, run)])
         shown = galleries(chapters, thumbnails, gallery if "gallery" in plan.sections else 0)
-        parts = [(each.chapter, sections(each, shown.get(each.chapter), reference=reference)) for each in inferences]
+        parts += [(each.chapter, sections(each, shown.get(each.chapter), reference=reference)) for each in inferences]
         exhibits = _named_exhibits(parts)
         for exhibit in exhibits:
             _make_files(exhibit, kinds)

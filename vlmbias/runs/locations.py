@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vlmbias.errors import InputError, unknown
+from vlmbias.runs.benchmarks import is_benchmark_run
 from vlmbias.runs.folder import RunFolder
 from vlmbias.runs.logs import exported, psychophysics, study_logs
 from vlmbias.runs.logs.humans import GROUPS, fetch_humans
@@ -76,6 +77,8 @@ def _logs_in(folder: Path) -> Sequence[Path]:
         for book in (path for path in entries if path.suffix.lower() in _WORKBOOKS and path.stem not in stems):
             logger.warning("%s is not read. If it holds trials, save it as CSV.", book)
         return files
+    if is_benchmark_run(folder):
+        raise InputError(f"{folder} is a benchmark. Score it with `benchmark --logs`, or name one set's folder.")
     raise InputError(f"{folder} has no run.json and no CSV logs.{_folders_below(folder)}")
 
 

@@ -35,6 +35,7 @@ def summary_frame(results: Iterable[Result]) -> pd.DataFrame:
         row |= with_ends("accuracy", result.accuracy, result.reported_accuracy_interval)
         for cue in result.cues if len(result.cues) > 1 else ():
             row |= with_ends(f"{cue}_bias", result.bias[cue], result.reported_interval(cue))
+            row |= {f"{cue}_accuracy": result.cue_accuracy[cue], f"{cue}_corrected_bias": result.corrected_bias[cue]}
         row |= {f"{control.kind.replace(' ', '_')}_accuracy": control.accuracy for control in result.controls}
         if shift := result.shift:
             row |= {"baseline": result.baseline} | with_ends("shift", headline(shift), shift.headline_interval)

@@ -11,7 +11,7 @@ from vlmbias.analysis.notes import ORDER_WORDS
 from vlmbias.errors import InputError
 from vlmbias.runs.logs.image_sets import ImageSet
 from vlmbias.scoring.known_sets import image_set
-from vlmbias.stimuli.cards import known_names
+from vlmbias.stimuli.cards import known_card, known_names
 from vlmbias.stimuli.reading.file_names import read_names
 from vlmbias.stimuli.reading.listing import spelling_key
 from vlmbias.trials import CUE, Block
@@ -49,8 +49,10 @@ class Shown:
     @cached_property
     def images(self) -> ImageSet | None:
         found, origin = image_set(self.block), self.block.measured
-        if origin and found and found.kind == "digest" and origin.run.stimuli.name in known_names():
-            return ImageSet("known", origin.run.stimuli.name)
+        if origin and found and found.kind == "digest" and (name := origin.run.stimuli.name) in known_names():
+            # A run on one of the benchmark's own sets has that experiment's code, and so is not known by a digest.
+            is_namesake = known_card(name).benchmark and not known_card(name).has_checksum
+            return found if is_namesake else ImageSet("known", name)
         return found
 
 

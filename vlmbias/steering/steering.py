@@ -9,10 +9,9 @@ from typing import Any, get_args
 from vlmbias.errors import InputError, at_least, at_most, refuse_unknown
 from vlmbias.experiment import Experiment
 from vlmbias.experiment.calls import Call
-from vlmbias.experiment.experiment import default_folder
-from vlmbias.experiment.measurement import several
+from vlmbias.experiment.places import default_folder
 from vlmbias.observers.chat_model import ChatModel
-from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
+from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI, several
 from vlmbias.steering.learned.filters import steer_by_filter
 from vlmbias.steering.learned.gradients import steer_by_border, steer_by_soft_prompt, steer_by_vector
 from vlmbias.steering.learned.learning import method_to_try

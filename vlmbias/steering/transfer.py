@@ -14,8 +14,9 @@ from vlmbias.analysis import calibrated, paired_shift, summarise
 from vlmbias.analysis.paired import resamples_for, with_holm
 from vlmbias.errors import InputError
 from vlmbias.experiment import Condition, Experiment
-from vlmbias.experiment.experiment import as_begun, default_folder
 from vlmbias.experiment.learned_stimuli import met_before, stimuli_used
+from vlmbias.experiment.places import default_folder
+from vlmbias.experiment.resuming import as_begun
 from vlmbias.interventions import Intervention
 from vlmbias.observers.opening import split_prefix
 from vlmbias.options import split_options

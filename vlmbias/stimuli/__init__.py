@@ -6,6 +6,7 @@ from vlmbias.stimuli.images import read_image
 from vlmbias.stimuli.known import cached_folder, fetch_known
 from vlmbias.stimuli.loading import StimulusSpec, check_stimuli, load_stimuli
 from vlmbias.stimuli.making.composites import make_frequency, make_silhouette_texture
+from vlmbias.stimuli.making.distortions import make_distortions
 from vlmbias.stimuli.making.shapes import Factors, make_shapes
 from vlmbias.stimuli.perturbations import Perturbation, parse_perturbations
 from vlmbias.stimuli.sets import Stimulus, StimulusSet
@@ -23,6 +24,7 @@ __all__ = [
     "known_card",
     "known_names",
     "load_stimuli",
+    "make_distortions",
     "make_frequency",
     "make_shapes",
     "make_silhouette_texture",

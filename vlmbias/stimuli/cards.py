@@ -9,6 +9,7 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field,
 
 from vlmbias.errors import InputError, refuse_unknown
 from vlmbias.stimuli.images import Display, hex_colour
+from vlmbias.stimuli.levels import level_key
 from vlmbias.stimuli.reading.listing import MAX_LABELS, spelling_key, tidy
 from vlmbias.storage.downloads import Download, tree_digest
 from vlmbias.storage.files import shipped
@@ -28,6 +29,30 @@ def _not_blank(text: str) -> str:
 Name = Annotated[str, AfterValidator(_not_blank)]
 
 
+class InBenchmark(BaseModel):
+    """What a known set is in the human benchmark."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    """What model-vs-human calls it."""
+    code: str
+    """The experiment's, in the images' names."""
+    images: int
+    people: int
+    left_out: tuple[str, ...] = ()
+    """The levels that count in no total."""
+    axis: str = ""
+    ticks: tuple[str, ...] = ()
+    """What a plot calls the levels, and each of them."""
+    names_digest: str
+    """Of the images that people saw. See `vlmbias.stimuli.benchmark_sets`."""
+    answers_digest: str
+    """Of who was right on which of them."""
+    download: Download | None = None
+    """The benchmark's archive, if the card's own download is another."""
+
+
 class Card(BaseModel):
     """Every field is optional: what a card leaves out comes from the files."""
 
@@ -37,6 +62,8 @@ class Card(BaseModel):
     description: str | None = None
     cues: tuple[Name, ...] = ()
     labels: tuple[Name, ...] = Field(default=(), max_length=MAX_LABELS)
+    levels: tuple[Name, ...] = ()
+    """The values of the column `level`, in their order."""
     phrases: dict[Name, Name] = {}
     synonyms: dict[Name, tuple[Name, ...]] = {}
     imagenet: dict[Name, tuple[Annotated[int, Field(ge=0, lt=1000)], ...]] = {}
@@ -62,6 +89,7 @@ class Card(BaseModel):
     """The CSS colour behind transparent images."""
     download: Download | None = None
     generator: Literal["shapes"] | None = None
+    benchmark: InBenchmark | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -79,8 +107,17 @@ class Card(BaseModel):
         for what, names in (("cues", self.cues), ("labels", self.labels)):
             if (name := repeated(names)) is not None:
                 raise ValueError(f"{what} has {name!r} twice")
+        if len(set(map(level_key, self.levels))) < len(self.levels):
+            raise ValueError("levels has one level twice")
+        if self.download and not (self.download.digest or self.benchmark):
+            raise ValueError("[download] needs a digest")
         self.check_tables(self.cues, self.labels)
         return self
+
+    @property
+    def has_checksum(self) -> bool:
+        """Whether its files can be told from all others by their content."""
+        return bool(self.download and self.download.digest)
 
     @property
     def display(self) -> Display:

@@ -176,6 +176,12 @@ def to_image(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(np.rint(np.clip(pixels.astype(np.float64), 0, 1) * 255).astype(np.uint8))
 
 
+def has_colour(image: Image.Image) -> bool:
+    """Lossy formats leave a trace of colour in a grey image, which does not count."""
+    red, green, blue = (np.asarray(band, dtype=np.int16) for band in image.split())
+    return bool(max(np.abs(red - green).max(), np.abs(blue - green).max()) > 2)
+
+
 def centre_crop(image: Image.Image, size: int = 224, *, enlarge: bool = True) -> Image.Image:
     """ImageNet's framing: the short side resized to 256/224 of `size`, and then the centre square.
 

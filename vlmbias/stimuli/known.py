@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from vlmbias.errors import InputError
+from vlmbias.stimuli.benchmark_sets import BenchmarkSet
 from vlmbias.stimuli.cards import Card, known_card, known_names
 from vlmbias.stimuli.making.shapes import VERSION, make_shapes
 from vlmbias.stimuli.reading import hub
@@ -35,6 +36,9 @@ def provide(card: Card, local: Path | None = None) -> Path:
     """The cached folder of a card that has a download or a generator."""
     if card.download is None:
         return build_once(_generated(card), make_shapes)
+    if card.benchmark and not card.has_checksum:
+        images = BenchmarkSet(card, card.benchmark)
+        return images.import_copy(local) if local else images.download()
     is_known = card.name in known_names()
     command = f"vlmbias stimuli fetch {card.name} --from PATH" if is_known else "vlmbias measure --stimuli FOLDER"
     return fetch(card.download, local=local, import_command=command)

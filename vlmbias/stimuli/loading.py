@@ -13,7 +13,8 @@ from vlmbias.errors import InputError, unknown
 from vlmbias.stimuli.cards import STANDARD, Card, known_card, known_copy, make_card, repeated
 from vlmbias.stimuli.images import Display, UnreadableImage, was_misread
 from vlmbias.stimuli.inspection import decode_images, hash_files
-from vlmbias.stimuli.reading.folders import CLASS_CUE
+from vlmbias.stimuli.levels import settle_levels
+from vlmbias.stimuli.reading.folders import CLASS_CUE, read_folder
 from vlmbias.stimuli.reading.labels import settle_labels
 from vlmbias.stimuli.reading.listing import Entry, Listing, Problem, spelling_key, summary, tidy
 from vlmbias.stimuli.reading.locating import locate
@@ -104,10 +105,19 @@ def check_stimuli(spec: str | Path, cues: Sequence[str] | None = None, *, decode
     return _checked(*found, _cue_list(cues), decode, str(Path(spec).resolve() if os.path.exists(spec) else spec))  # noqa: PTH110
 
 
+def load_copy(card: Card, folder: Path) -> StimulusSet:
+    """A folder of images as a known set's card describes them. They are not decoded yet."""
+    check = _checked(card.name or "", card, read_folder(folder, card, None), None, False, str(folder.resolve()))
+    if check.problems:
+        raise InputError(f"{folder}: {summary(check.problems)}")
+    return check.stimuli
+
+
 def _checked(
     name: str, card: Card, listing: Listing, cues: tuple[str, ...] | None, decode: bool | None, location: str
 ) -> Check:
     labels, card = settle_labels(listing, card)
+    settle_levels(listing, card.levels)
     card.check_tables(() if card.cues or cues else listing.cues, () if cues else labels)
     if cues and not card.cues:
         # A cue that --cues left out may still have a phrase. It is known as one of the other columns.
@@ -162,7 +172,7 @@ def _described_set(
         phrases={cue: phrases[spelling_key(cue)] for cue in cues if spelling_key(cue) in phrases},
         synonyms={label: card.synonyms[label] for label in labels if card.synonyms.get(label)},
         imagenet={label: card.imagenet[label] for label in labels if label in card.imagenet},
-        **card.model_dump(include={"source", "licence", "citation", "redistribute"}),
+        **card.model_dump(include={"levels", "source", "licence", "citation", "redistribute"}),
     )
 
 

@@ -68,6 +68,8 @@ class StimulusSet:
     synonyms: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     imagenet: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The ImageNet classes that make up each label, for classifiers."""
+    levels: tuple[str, ...] = ()
+    """The values of the column `level` in their order, if the card lists them."""
     source: str | None = None
     """The credit, under its key in a card."""
     licence: str | None = None

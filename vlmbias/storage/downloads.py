@@ -8,8 +8,9 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from vlmbias.credentials import credentials_in, hide_credentials, redact
@@ -24,6 +25,9 @@ _GITHUB = "https://github.com"
 _FOLDERS_SEARCHED = 2_000
 _LARGEST_COPY = 1 << 30
 
+Check = Callable[[Path], object]
+"""Is given the folder of the unpacked files, and raises an InputError if they are not the right ones."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Download:
@@ -36,8 +40,8 @@ class Download:
     folder: str
     pattern: str
     """A glob for the wanted files' paths within the folder, such as `*/*.png`."""
-    digest: str
-    """The `tree_digest` of those files. GitHub doesn't promise that an archive keeps its bytes."""
+    digest: str = ""
+    """The `tree_digest` of those files, if it is known. GitHub doesn't promise that an archive keeps its bytes."""
 
     def __post_init__(self) -> None:
         if bool(self.address) == bool(self.repository and self.commit):
@@ -52,7 +56,8 @@ class Download:
     @property
     def path(self) -> Path:
         """Where the files lie once they are fetched. It exists only if they are all there."""
-        return cache_dir() / "downloads" / f"{self.name}-{self.digest[:12]}"
+        version = self.digest or content_key(self.address, self.commit)
+        return cache_dir() / "downloads" / f"{self.name}-{version[:12]}"
 
     @property
     def archive(self) -> Path:
@@ -91,7 +96,7 @@ def fetch(download: Download, *, local: Path | None = None, import_command: str)
     type to give one, and is shown if the download fails.
     """
     if local is None:
-        return build_once(download.path, lambda into: _download(download, into, import_command))
+        return fetch_checked(download, partial(_refuse_other_checksum, download), import_command)
     # A wrong copy is refused even when the cache is full, so that success always vouches for the copy.
     if download.path.is_dir():
         with tempfile.TemporaryDirectory() as scratch:
@@ -99,22 +104,34 @@ def fetch(download: Download, *, local: Path | None = None, import_command: str)
     return build_once(download.path, lambda into: _import(download, local, into))
 
 
+def fetch_checked(download: Download, check: Check, import_command: str) -> Path:
+    """The cached folder of files from the web, which are kept only if they pass the check."""
+    return build_once(download.path, lambda into: _download(download, into, check, import_command))
+
+
 def tree_digest(digests: Mapping[str, str]) -> str:
     """One SHA-256 for files, given as path to SHA-256: that of `sha256sum`'s output for them, sorted by path."""
     return hashlib.sha256("".join(f"{digests[path]}  {path}\n" for path in sorted(digests)).encode()).hexdigest()
 
 
-def _download(download: Download, into: Path, import_command: str) -> None:
+def _refuse_other_checksum(download: Download, folder: Path) -> None:
+    if not download.matches(download.files_in(folder)):
+        raise InputError("its files don't match the expected checksum")
+
+
+def _download(download: Download, into: Path, check: Check, import_command: str) -> None:
     with locked(download.archive):
         try:
             if not download.archive.is_file():
                 logger.info("Downloading %s from %s", download.name, hide_credentials(download.url))
                 _retrieve(download.url, download.archive)
-            if not _unpack(download, download.archive, into):
-                raise ValueError("its files don't match the expected checksum")
+            extract(download.archive, into, download.place)
+            check(into)
         except (OSError, ValueError) as error:
             download.archive.unlink(missing_ok=True)
-            cause = redact(first_line(error), credentials_in(download.url)).rstrip(".")
+            cause = (
+                redact(first_line(error), credentials_in(download.url)).replace(str(into), "the archive").rstrip(".")
+            )
             raise VlmbiasError(
                 f"Could not download {download.name} from {hide_credentials(download.url)} ({cause}). "
                 f"Try again, or get that archive another way and run `{import_command}`."
@@ -153,10 +170,15 @@ def _unpack(download: Download, archive: Path, into: Path) -> bool:
     return download.matches(download.files_in(into))
 
 
+def folders_near(local: Path) -> list[Path]:
+    """The folder itself, and those up to three levels below it, the nearest first."""
+    below = (folder for depth in (1, 2, 3) for folder in sorted(local.glob("[!.]*/" * depth)))
+    return [local, *itertools.islice(below, _FOLDERS_SEARCHED)]
+
+
 def _find_files(download: Download, local: Path) -> dict[str, Path]:
     """The wanted files, from whichever folder at or up to three levels below `local` has them all unchanged."""
-    below = (folder for depth in (1, 2, 3) for folder in local.glob("[!.]*/" * depth))
-    near = [local, *itertools.islice(below, _FOLDERS_SEARCHED)]
+    near = folders_near(local)
     likely = [folder / download.folder for folder in near] + [folder for folder in near if folder.name == download.name]
     for folder in filter(os.path.isdir, dict.fromkeys([*likely, *near])):
         with contextlib.suppress(OSError):  # a folder beside the copy may be someone else's

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from vlmbias.errors import InputError, refuse_unknown, unknown
-from vlmbias.experiment.experiment import default_folder
+from vlmbias.experiment.places import default_folder
 from vlmbias.experiment.shots import MAX_SHOTS
 from vlmbias.options import DEFAULT_STIMULI, ModelOptions, split_options
 from vlmbias.prompts import named_prompts

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from vlmbias.analysis import Result
 from vlmbias.errors import VlmbiasError
-from vlmbias.experiment.experiment import default_folder
+from vlmbias.experiment.places import default_folder
 from vlmbias.study.design import Entry
 from vlmbias.trials import Block
 

@@ -10,15 +10,14 @@ from typing import Any
 from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.experiment import Experiment
 from vlmbias.experiment.calls import Call
-from vlmbias.experiment.experiment import as_begun
-from vlmbias.experiment.intervening import read_interventions
+from vlmbias.experiment.intervening import learned_prompts, provenances, read_interventions
 from vlmbias.experiment.measurement import intervened, measure, measured_conditions
+from vlmbias.experiment.resuming import as_begun
 from vlmbias.interventions import Intervention
 from vlmbias.observers.base import Observer
 from vlmbias.observers.opening import open_observer
 from vlmbias.observers.outline import CLASSIFIER, Outline, outline
 from vlmbias.options import ModelOptions, ReadoutOptions
-from vlmbias.provenance import Provenance
 from vlmbias.readout_kinds import READOUTS
 from vlmbias.readouts import choose_readout
 from vlmbias.runs.folder import RunFolder
@@ -55,9 +54,9 @@ def carry_out(
     with progress.noting_failure():
         sets = _sets(order, progress, load)
         interventions = read_interventions(entry.intervene)
-        if learned := list(filter(None, map(Provenance.of, interventions))):  # as `measure` does
+        if learned := provenances(interventions):
             entry.readouts = entry.readouts or list(dict.fromkeys(each.readout for each in learned))
-            entry.prompt = entry.prompt or ([] if entry.prompts else list(dict.fromkeys(e.prompt for e in learned)))
+            entry.prompt = entry.prompt or ([] if entry.prompts else learned_prompts(interventions))
         save(progress)
         with closing(_with_observers(order, sets)) as pairs:
             for shown, observer in pairs:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from vlmbias.errors import InputError
-from vlmbias.experiment.experiment import as_begun
+from vlmbias.experiment.resuming import as_begun
 from vlmbias.observers.checkpoints.finding import Checkpoint
 from vlmbias.observers.opening import open_observer
 from vlmbias.observers.vllm.engine import engine_settings, recorded_options

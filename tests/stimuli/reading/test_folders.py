@@ -133,7 +133,7 @@ def test_a_moved_set_keeps_its_digest_and_gets_a_safe_name(tmp_path):
 
 
 def test_known_cards_need_no_download_and_no_heavy_library(cache):
-    assert known_names() == ["cue-conflict", "edges", "frequency-cue-conflict", "shapes", "silhouettes"]
+    assert {"cue-conflict", "edges", "frequency-cue-conflict", "shapes", "silhouettes", "sketch"} < set(known_names())
     assert known_card("frequency-cue-conflict").phrases["low"] == "blurry, coarse object"
     assert " ".join(known_card("edges").labels) == SIXTEEN
     assert not cache.exists()

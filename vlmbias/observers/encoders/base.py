@@ -23,9 +23,10 @@ from vlmbias.observers.compute.layers import Layers, classifier_layers, clip_lay
 from vlmbias.observers.compute.precision import Overflow, full_float32
 from vlmbias.observers.compute.soft_prompt import spelling_tokens
 from vlmbias.observers.encoders.heads import given_labels, read_head
+from vlmbias.observers.encoders.whole_images import FRAMED, without_crop
 from vlmbias.observers.in_torch import TorchObserver
 from vlmbias.options import FOR_ANY_MODEL, ModelOptions
-from vlmbias.records import ObserverRecord, is_commit
+from vlmbias.records import WHOLE_IMAGE, ObserverRecord, is_commit
 from vlmbias.storage.files import content_key
 
 _HONOURED = {"revision", "dtype", "device", *FOR_ANY_MODEL}
@@ -143,9 +144,28 @@ class Classifier(EncoderObserver):
     """A subclass calls `_read_head` when it is created."""
 
     own_options: tuple[str, ...] = ("head_labels",)
+    _without_crop: Any = None
+
+    @property
+    def record(self) -> ObserverRecord:
+        whole = {WHOLE_IMAGE: True} if self.options.whole_image else {}
+        return super().record.model_copy(update={"preprocessing": super().record.preprocessing | whole})
 
     def classify(self, images: Sequence[Image]) -> Any:
         return self._encoded(images)[:, self._skipped :]
+
+    def _pixels(self, images: Sequence[Image]) -> Any:
+        return self._placed(torch.stack([self._preprocessing_for(image, self._transform)(image) for image in images]))
+
+    def _preprocessing_for(self, image: Image, usual: Any) -> Any:
+        if not self.options.whole_image or image.size != FRAMED:
+            return usual
+        if self._without_crop is None:
+            self._without_crop = without_crop(usual, self._pixels_by, self.name)
+        return self._without_crop
+
+    def _pixels_by(self, preprocessing: Any, image: Image) -> torch.Tensor:
+        return preprocessing(image)
 
     def _find_layers(self) -> Layers:
         return classifier_layers(self.network)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from PIL.Image import Image
 from transformers import AutoConfig, AutoModelForImageClassification, AutoModelForZeroShotImageClassification
 
@@ -64,7 +65,13 @@ class ClassifierObserver(_FromCheckpoint, Classifier):
         self._read_head(count, names)
 
     def _encode(self, images: Sequence[Image]) -> Any:
-        return self.network(**self._inputs(images)).logits
+        if not self.options.whole_image:
+            return self.network(**self._inputs(images)).logits
+        pixels = [self._pixels_by(self._preprocessing_for(image, self._processor), image) for image in images]
+        return self.network(pixel_values=self._placed(torch.stack(pixels))).logits
+
+    def _pixels_by(self, preprocessing: Any, image: Image) -> torch.Tensor:
+        return preprocessing(images=[image], return_tensors="pt")["pixel_values"][0]
 
     def _build(self) -> Any:
         _ = self._processor  # a folder that lacks it must fail before a run is begun

@@ -17,6 +17,7 @@ from vlmbias.report.plots.style import (
     whisker,
     with_legend,
 )
+from vlmbias.report.result_tables import cue_accuracy_columns
 from vlmbias.report.tables import Column, Table
 from vlmbias.steering.record import CONTROLS, Checks, Learned, Search
 
@@ -53,13 +54,15 @@ def checks_table(search: Search, checks: Checks) -> Table:
     named |= {title: checks.controls[name] for name, title in titles.items() if name in checks.controls}
     if pair := checks.side_effects:
         named |= {f"{checks.side_effects_on}: neutral": pair.neutral, f"{checks.side_effects_on}: winner": pair.best}
-    cue, results = search.settings.toward, named.values()
+    cue, results = search.settings.toward, list(named.values())
     return Table.of(
         Column("condition", list(named)),
         Column("n", [result.n for result in results], whole),
         Column(f"{cue} bias (%)", [result.bias.get(cue) for result in results], percent),
         Column("95% interval", [r.reported_interval(cue) if cue in r.cues else None for r in results], percent),
+        Column("corrected bias (%)", [result.corrected_bias.get(cue) for result in results], percent),
         Column("accuracy (%)", [result.accuracy for result in results], percent),
+        *cue_accuracy_columns(results),
     )
 
 

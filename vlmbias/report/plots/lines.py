@@ -29,8 +29,10 @@ _NUDGE = 0.012  # of the axis, between two lines' marks
 _SPAN_FOR_LOG = 20
 
 
-def lines_figure(title: str, levels: Sequence[Value], lines: Mapping[str, Mapping[Value, Result]]) -> Figure:
-    """Numbers are placed by their size and joined. Other levels stand at even steps, with no line between them."""
+def lines_figure(
+    title: str, levels: Sequence[Value], lines: Mapping[str, Mapping[Value, Result]], *, is_ordered: bool = False
+) -> Figure:
+    """Numbers are placed by their size and joined. Other levels stand at even steps, joined only if `is_ordered`."""
     results = [result for line in lines.values() for result in line.values()]
     cues = panels_for(results)
     figure, panels = side_by_side(len(cues), 2.4)
@@ -44,7 +46,7 @@ def lines_figure(title: str, levels: Sequence[Value], lines: Mapping[str, Mappin
             values, intervals = zip(*(bias_or_accuracy(result, cue) for result in line.values()), strict=True)
             for at, interval in zip(across, intervals, strict=True):
                 whisker(axes, "y", interval, at, marks["color"], linewidth=0.8)
-            dash = "-" if are_numbers else ""
+            dash = "-" if are_numbers or is_ordered else ""
             handles += axes.plot(across, percents(values), **marks, linestyle=dash, markersize=4, label=name)
         for chance in {result.chance for result in results} if cue is None else ():
             axes.axhline(100 * chance, color=GREY, linestyle=":", linewidth=0.8)

@@ -119,6 +119,8 @@ def held_out_table(searches: Sequence[tuple[str, Search]]) -> Table:
                     ("winner's bias (%)", pair.best.bias[cue] if tested else None, percent),
                     ("bias change", shift.bias[cue] if tested else None, points),
                     ("95% interval", shift.reported_interval(cue) if tested else None, points),
+                    ("winner's corrected bias (%)", pair.best.corrected_bias[cue] if tested else None, percent),
+                    ("cue's accuracy change", shift.hits[cue] if tested else None, points),
                     ("accuracy change", shift.accuracy if tested else None, points),
                     ("p", proof.p_value if tested else None, p_text),
                 ]

@@ -25,7 +25,7 @@ from vlmbias.runs.logs.sheets import Sheet
 from vlmbias.stimuli.cards import STANDARD, known_card
 from vlmbias.stimuli.reading.file_names import read_names
 from vlmbias.stimuli.reading.slips import likely_slips
-from vlmbias.trials import CUE, Block
+from vlmbias.trials import CUE, LEVEL, Block
 
 HUMAN = "human"
 NO_CONDITION = "default"
@@ -189,7 +189,7 @@ def table(block: Block) -> pd.DataFrame:
             "rt": "NaN",
             "object_response": trials["pred_label"].astype(object).fillna("na"),
             "category": trials[CUE + (card.cues if len(block.cues) > 1 else block.cues)[0]],
-            "condition": block.perturbation or "NaN",
+            "condition": block.perturbation or trials.get(LEVEL, "NaN"),
             "imagename": [f"{name}.png" if stem(name) == name else name for name in names],
         }
     )

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from vlmbias.errors import InputError
 from vlmbias.stimuli.cards import STANDARD, Card, known_card
 from vlmbias.stimuli.images import is_image
+from vlmbias.stimuli.levels import LEVEL_COLUMN
 from vlmbias.stimuli.reading.file_names import FileName, read_names
 from vlmbias.stimuli.reading.layouts import SPLIT, is_grouping, read_layout, splits_of
 from vlmbias.stimuli.reading.listing import Entry, Listing, Problem, refuse_too_many, spelling_key
@@ -20,9 +21,6 @@ from vlmbias.storage.files import is_clutter
 logger = logging.getLogger(__name__)
 
 CLASS_CUE = "class"
-
-_CONDITION = "level"
-"""The column for the condition in model-vs-human's names. Trials have a `condition` already."""
 
 _OTHER_IMAGES = frozenset({".heic", ".heif", ".svg", ".psd", ".jxl", ".jp2", ".eps", ".dng", ".cr2", ".nef", ".exr"})
 
@@ -94,7 +92,7 @@ def read_folder(root: Path, card: Card, cues: Sequence[str] | None) -> Listing:
     form = "-".join(f"<{cue}><number>" for cue in in_order)
     for id, name in named.items():
         columns = {SPLIT: splits[folders[id]]} if splits else {}
-        columns |= {_CONDITION: name.condition} if name.experiment else {}
+        columns |= {LEVEL_COLUMN: name.condition} if name.experiment else {}
         if count == 1 and name.category:
             listing.entries.append(Entry(id, images[id], {in_order[0]: name.category}, columns=columns))
         elif name.parts:

@@ -35,9 +35,7 @@ def locate(spec: str | Path, cues: Sequence[str] | None) -> tuple[str, Card, Lis
     if isinstance(spec, str):
         if spec.startswith(hub.PREFIX):
             return Path(spec.removeprefix(hub.PREFIX)).name, *trail.follow(Card(images=spec), Path())
-        if spec in known_names() and Path(spec).exists():
-            raise InputError(f"{spec} is both a known set and a path here. Write ./{spec} or {KNOWN}{spec}.")
-        if spec in known_names() or spec.startswith(KNOWN):
+        if spec.startswith(KNOWN) or _means_known_set(spec):
             return spec, *trail.follow(known_card(spec.removeprefix(KNOWN)), Path())
     path = _under(Path.cwd(), str(spec))
     if not spec or not os.path.exists(path):  # noqa: PTH110 - Path.exists raises if the name is too long
@@ -45,6 +43,16 @@ def locate(spec: str | Path, cues: Sequence[str] | None) -> tuple[str, Card, Lis
             raise InputError(f"{unknown('stimulus set', spec, known_names())} No file or folder has that name.")
         raise InputError(f"The stimuli {spec} do not exist.")
     return _name(path), *trail.open(path, Card())
+
+
+def _means_known_set(name: str) -> bool:
+    if name not in known_names() or not Path(name).exists():
+        return name in known_names()
+    if known_card(name).benchmark and not known_card(name).has_checksum:
+        # These have everyday names, such as sketch, which users give to their own folders too.
+        logger.info("%s means the path here. Write %s%s for the benchmark's set.", name, KNOWN, name)
+        return False
+    raise InputError(f"{name} is both a known set and a path here. Write ./{name} or {KNOWN}{name}.")
 
 
 @dataclass
