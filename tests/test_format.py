@@ -68,7 +68,8 @@ def test_a_run_gets_the_new_format_with_its_first_new_trial_and_keeps_its_parts(
 def test_searches_open_whole(tmp_path):
     folder = FIXTURES / "search-format-1"
     stored = json.loads((folder / "steering.json").read_text())["searches"]
-    assert [search.model_dump(mode="json", exclude_unset=True) for search in read_searches(folder)] == stored
+    as_read = {"mode": "json", "exclude_unset": True, "exclude_computed_fields": True}
+    assert [search.model_dump(**as_read) for search in read_searches(folder)] == stored
     report = vlmbias.write_report(folder, tmp_path / "report.html", gallery=0)
     assert "Steering" in [title for _, title in report.sections]
 

@@ -43,6 +43,13 @@ def test_each_page_with_a_snippet_has_a_test():
     assert needed <= globals().keys()
 
 
+def test_benchmark(data):
+    Path("model-vs-human").mkdir()
+    Path("model-vs-human/raw-data").symlink_to(data / "model-vs-human")
+    table = run_page("benchmark")["table"].set_index("set")
+    assert table.loc["edge", "ood_accuracy"] == 22 / 160
+
+
 def test_compare(data, cli):
     assert cli("score", "human", "--from", data / "human" / "neutral").status == 0
     stimuli = vlmbias.load_stimuli(data / "cue-conflict", decode=False)

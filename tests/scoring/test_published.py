@@ -111,7 +111,7 @@ def test_six_of_the_28_pairs_of_logs_differ_once_sources_are_allowed_for(cli, da
 
 def test_a_table_shows_the_one_interval_that_allows_for_sources(cli, data):
     row = next(line for line in cli("score", data / LLAVA).out.splitlines() if line.startswith("vqa"))
-    *_, bias, low, _, high = row.split()
+    *_, bias, low, _, high, _corrected = row.split()
     assert (bias, float(low), float(high)) == ("61.4", approx(50.7, abs=0.5), approx(71.9, abs=0.5))
 
 
