@@ -1,13 +1,11 @@
 """The run folder: run.json, the table of stimuli, and trials in Parquet parts."""
 
-import hashlib
 import json
 import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +25,8 @@ from vlmbias.records import (
     ServedModel,
     StimuliRecord,
 )
+from vlmbias.runs.condition_names import enter
+from vlmbias.runs.parts import as_parquet, checksum, read_part
 from vlmbias.storage.files import is_clutter, user_path, write_whole
 from vlmbias.storage.folders import refuse_file_in_the_way, writing_to
 from vlmbias.storage.toml import explain
@@ -186,7 +186,7 @@ class RunFolder:
         with self._locked():
             record = self.record
             held = len(record.conditions)
-            planned = [_enter(condition, record.conditions) for condition in conditions]
+            planned = [enter(condition, record.conditions) for condition in conditions]
             if len(record.conditions) > held:
                 record.format_version = FORMAT_VERSION
             for condition in planned:
@@ -266,12 +266,12 @@ class RunFolder:
         return blocks
 
     def _write_part(self, moment: str, trials: Sequence[Mapping[str, Any]]) -> None:
-        content = _parquet(pa.Table.from_pylist(list(trials), schema=TRIAL_SCHEMA))
+        content = as_parquet(pa.Table.from_pylist(list(trials), schema=TRIAL_SCHEMA))
         with self._locked():
             if not self._has_newest_format:
                 self._save(self.record.model_copy(update={"format_version": FORMAT_VERSION}))
                 self._has_newest_format = True
-            write_whole(self.path / "trials" / f"{moment}-{_checksum(content)}.parquet", content)
+            write_whole(self.path / "trials" / f"{moment}-{checksum(content)}.parquet", content)
 
     def _set_aside(self, part: Path, folder: Path) -> None:
         with self._locked():
@@ -287,7 +287,7 @@ class RunFolder:
         """The undamaged parts, the oldest first. Each file is read once."""
         for path in (self.path / "trials").glob("[!.]*.parquet"):
             if path not in self._parts:
-                self._parts[path] = _read_part(path)
+                self._parts[path] = read_part(path)
         return {path: part for path, part in sorted(self._parts.items()) if part is not None}
 
     def _check_unused(self) -> None:
@@ -302,7 +302,7 @@ class RunFolder:
 
     def _save_stimuli(self, stimuli: pd.DataFrame) -> None:
         table = pa.Table.from_pandas(stimuli.sort_values("id"), preserve_index=False)
-        write_whole(self.path / "stimuli.parquet", _parquet(table))
+        write_whole(self.path / "stimuli.parquet", as_parquet(table))
 
     def _earlier(self, number: int) -> Path:
         return self.path / "earlier" / str(number)
@@ -342,38 +342,6 @@ def _describes(record: StimuliRecord, table: pd.DataFrame) -> bool:
     return len(table) == record.count and bool(table[cues].isin([*record.labels, ABSENT]).all(axis=None))
 
 
-def _enter(new: ConditionRecord, held: list[ConditionRecord]) -> ConditionRecord:
-    """Find the condition among those held, or add it under a name that is still free."""
-    identity = attrgetter("key", "prompt", "orders", "repeats", "has_learned_sources")
-    for old in held:
-        if identity(old) == identity(new):
-            return old
-    taken = {old.name: old for old in held}
-    name = new.name
-    # A folder may hold both the balanced and the fixed order. The kind that came second always has it in its name.
-    usual = next((old.single_order for old in held if old.single_order), None)
-    if new.single_order and usual not in (None, new.single_order):
-        name += f"+orders={new.single_order}"
-    if name in taken and taken[name].readout != new.readout:
-        name += f"+{new.readout}"
-    if name in taken:
-        name += _distinguishing_suffix(taken[name], new)
-    if name in taken:
-        name += f"+{new.key[:6]}"
-    held.append(new.model_copy(update={"name": name}))
-    return held[-1]
-
-
-def _distinguishing_suffix(old: ConditionRecord, new: ConditionRecord) -> str:
-    """What to add to the new condition's name if it differs from the old one in its judge or token limit."""
-    suffix = ""
-    if (limit := new.settings.get("max_tokens")) != old.settings.get("max_tokens", limit):
-        suffix += f"+max-tokens={limit}"
-    if ("judge" in new.settings) != ("judge" in old.settings) and new.readout == old.readout:
-        suffix += "+judge" if "judge" in new.settings else "+no-judge"
-    return suffix if limit else ""
-
-
 def _spread(table: pd.DataFrame, labels: Sequence[str]) -> pd.DataFrame:
     """Give each label's log-probability a column, and drop the columns that this readout leaves empty."""
     logp = table.pop("logp")
@@ -384,26 +352,3 @@ def _spread(table: pd.DataFrame, labels: Sequence[str]) -> pd.DataFrame:
         return table
     rows = np.stack([np.full(len(labels), np.nan) if row is None else row for row in logp])
     return pd.concat([table, pd.DataFrame(rows, columns=[LOGP + label for label in labels])], axis=1)
-
-
-def _read_part(path: Path) -> pa.Table | None:
-    try:
-        content = path.read_bytes()
-    except FileNotFoundError:
-        return None
-    if path.stem.endswith(_checksum(content)):
-        part = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
-        # A part from before format 3 lacks the last columns, which are then unknown.
-        return pa.concat_tables([TRIAL_SCHEMA.empty_table(), part], promote_options="default").cast(TRIAL_SCHEMA)
-    log.warning("%s is damaged, so its trials count as missing. The command that made them computes them again.", path)
-    return None
-
-
-def _parquet(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, write_page_checksum=True)
-    return sink.getvalue().to_pybytes()
-
-
-def _checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]

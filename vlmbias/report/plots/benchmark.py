@@ -40,7 +40,8 @@ def levels_figure(people: OverSets, models: Mapping[str, OverSets]) -> Figure:
         axes.set_visible(False)
     for axes in panels[::across]:
         axes.set_ylabel("accuracy (%)")
-    return with_legend(figure, _handles(list(models)))
+    drawn = {PEOPLE, *(name for name, own in models.items() if own.sets.keys() & set(names))}
+    return with_legend(figure, [line for line in _handles(list(models)) if line.get_label() in drawn])
 
 
 def _draw_levels(axes: Axes, images: BenchmarkSet, people: Sequence[Level], models: Sequence[Sequence[Level]]) -> None:
@@ -60,7 +61,8 @@ def _draw_levels(axes: Axes, images: BenchmarkSet, people: Sequence[Level], mode
     is_crowded = is_narrow() and len(places) > 4
     axes.set_xticks(list(places.values()), images.facts.ticks or images.levels, rotation=90 if is_crowded else 0)
     axes.tick_params(axis="x", labelsize="small")
-    axes.set(title=images.name, xlabel=images.facts.axis, xlim=(-0.5, len(places) - 0.5), ylim=(-3, 103))
+    axes.set_title(images.name, fontweight="bold")
+    axes.set(xlabel=images.facts.axis, xlim=(-0.5, len(places) - 0.5), ylim=(-3, 103))
 
 
 def by_set_figure(key: str, people: OverSets, models: Mapping[str, OverSets]) -> Figure:
