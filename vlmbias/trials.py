@@ -83,6 +83,8 @@ class Block:
     """Trials that were planned and are not there."""
     values: Values = field(default_factory=dict)
     """The user's own, such as a training step."""
+    level_order: tuple[str, ...] = ()
+    """The levels as the set's card lists them, if it does."""
     origin: Origin | None = field(default=None, repr=False)
     """None for a log or an export."""
 
@@ -147,11 +149,6 @@ class Block:
     def stimuli(self) -> pd.DataFrame:
         """A row for each stimulus that has a trial: `id`, `image` and each cue's label."""
         return self.trials.drop_duplicates("id")[["id", "image", *(CUE + cue for cue in self.cues)]]
-
-    @property
-    def level_order(self) -> tuple[str, ...]:
-        """The levels as the set's card lists them, if it does."""
-        return self.origin.run.stimuli.levels if self.origin else ()
 
     @property
     def readout_kind(self) -> ReadoutKind:

@@ -124,7 +124,10 @@ def test_partial_and_whole_results_stand_apart(published, tmp_path, cli):
     [
         (lambda rows: rows[1:], "lacks 1 image: n03041632_7380 (level c30)"),
         (lambda rows: [row for row in rows if row["condition"] != "c15"], "lacks the level c15"),
-        (lambda rows: [*rows, *(row | {"session": 2} for row in rows[1:])], "lacks 1 image: n03041632_7380"),
+        (
+            lambda rows: [*rows, *(row | {"session": 2} for row in rows[1:])],
+            "2 sessions, and in one of them it lacks 1",
+        ),
     ],
 )
 def test_a_set_that_is_not_whole_is_named_and_left_out(copy_of, whole, change, named):
@@ -179,6 +182,7 @@ FAULTS = {
     "line 2: category 'cat' is not the label in the image's name": lambda f: edit(
         own_log(f, "contrast"), lambda rows: [rows[0] | {"category": "cat"}, *rows[1:]]
     ),
+    "is a log of silhouette by its name": lambda f: own_log(f, "edge").rename(f / "edge" / "mine_silhouettes.csv"),
     "is no log of model-vs-human": lambda f: own_log(f, "edge").write_text("a,b\n1,2\n"),
 }
 
@@ -189,6 +193,18 @@ def test_wrong_trials_are_refused(copy_of, named):
     FAULTS[named](folder)
     with pytest.raises(InputError, match=named):
         vlmbias.benchmark(logs=folder)
+
+
+def test_people_who_are_named_are_never_passed_over(published, copy_of):
+    folder = copy_of("contrast")
+    vlmbias.benchmark(logs=folder)
+    person(folder, 4).unlink()
+    with pytest.raises(InputError, match="lack subject-04"):
+        vlmbias.benchmark(logs=[published, folder], sets="contrast")
+    for number in (1, 2, 3):
+        edit(person(folder, number), lambda rows: [row | {"subj": row["subj"][-2:]} for row in rows])
+    with pytest.raises(InputError, match="no people's trials on contrast"):
+        vlmbias.benchmark(logs=published / "resnet50", people=folder, sets="contrast")
 
 
 def test_doubtful_trials_get_a_warning(copy_of):

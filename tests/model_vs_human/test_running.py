@@ -24,6 +24,7 @@ from tests.model_vs_human.stand_ins import (
 )
 from tests.tiny_models import encoders
 from vlmbias import InputError, VlmbiasError
+from vlmbias.experiment.learned_stimuli import met_before, stimuli_used
 from vlmbias.runs.folder import RunFolder
 from vlmbias.stimuli import cached_folder
 
@@ -126,6 +127,8 @@ def test_a_classifier_sees_the_whole_of_the_real_images(run, data, tmp_path):
     assert RunFolder(tmp_path / "out" / "edge").record.observer.preprocessing["whole_image"]
     vlmbias.measure(tmp_path / "model", data / "edges", out=tmp_path / "plain" / "edges")
     assert codes(vlmbias.benchmark(logs=tmp_path / "plain")[0]) == ["partial", "cropped"]
+    vlmbias.export(tmp_path / "out", out=tmp_path / "logs")
+    assert ["cropped" in codes(each) for each in vlmbias.benchmark(logs=tmp_path)] == [False, False]
     with pytest.raises(InputError, match="holds a run with model"):
         run(Replay(), local=data, sets="silhouette")
 
@@ -139,6 +142,26 @@ def test_a_set_that_an_intervention_was_learned_on_is_left_out(run, local, tmp_p
     assert "source images: cue-conflict, edge." in changed.warnings[1].message
     (result,) = run(Replay(), local=copy, intervene=file, include_learned=True, sets="edge,sketch")
     assert list(result.sets) == ["edge", "sketch"] and "not_held_out" in codes(result)
+
+    # The stand-ins are not 224 px, so strength 0 had them resized, and is not the plain run.
+    (as_stored,) = run(Replay(), local=copy, sets="sketch")
+    stored = vlmbias.benchmark(logs=tmp_path / "out")
+    assert [each.sets for each in stored if each.condition == "neutral"] == [as_stored.sets]
+    assert [each.sets for each in stored if each.condition == "neutral+size=224"] == [plain.sets] != [as_stored.sets]
+    vlmbias.export(tmp_path / "out", out=tmp_path / "logs")
+    read_back = vlmbias.benchmark(logs=tmp_path / "logs")
+    assert sorted("not_held_out" in codes(each) for each in read_back) == [False, False, True]
+
+
+def test_a_photo_that_two_sets_share_is_not_held_out(local, published):
+    copy = local("colour", "eidolonI")
+    learned, other = (vlmbias.load_stimuli(copy / name, decode=False) for name in ("colour", "eidolonI"))
+    photos = [
+        {r["imagename"].split("_", 6)[-1] for r in read_rows(resnet_log(published, n))} for n in ("colour", "eidolonI")
+    ]
+    assert (
+        len(met_before(stimuli_used(learned, learned.stimuli), other, other.stimuli)) == len(photos[0] & photos[1]) > 0
+    )
 
 
 def without(files, part):

@@ -21,11 +21,12 @@ def test_a_whole_and_a_partial_benchmark(data, tmp_path):
     titles = ["Beside people", "Accuracy against level", "By set", "Methods"]
     assert report.sections == tuple(("Human benchmark", title) for title in titles)
     ranked, partial = (
-        pd.read_csv(paper / f"{name}.csv", index_col="observer") for name in ("benchmark", "benchmark-2")
+        pd.read_csv(paper / f"{name}.csv", index_col="observer") for name in ("benchmark", "benchmark-partial")
     )
     assert ranked.loc["ResNet", "error consistency"] == pytest.approx(RESNET[2], abs=5e-5)
     assert ranked.loc["CLIP ViT-B*", "rank"] == 2
     assert (list(partial.index), "rank" in partial) == (["people", "<b>mine</b>"], False)
+    assert set(partial["sets"]) == {"1 of 17"} and "sets" not in ranked
     assert all(
         f">{name}<" in (paper / "accuracy-by-level.svg").read_text() for name in ("contrast", "people", "ResNet")
     )
@@ -33,6 +34,11 @@ def test_a_whole_and_a_partial_benchmark(data, tmp_path):
     assert "on 1 of the 17 sets (rotation)" in (paper / "methods.txt").read_text()
     page = report.path.read_text(encoding="utf-8")
     assert "<b>mine" not in page and str(tmp_path) not in page
+
+    vlmbias.write_report(whole, tmp_path / "report.html", reference=False, figures=paper, formats="csv")
+    assert list(pd.read_csv(paper / "benchmark.csv"))[:2] == ["observer", "accuracy difference"]
+    with pytest.raises(InputError, match="give its folder"):
+        vlmbias.write_report(whole, tmp_path / "report.html", calibrate=True)
 
 
 def test_it_shows_itself_in_a_notebook(data, tmp_path):

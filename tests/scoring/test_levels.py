@@ -39,10 +39,19 @@ def test_a_card_gives_their_order_to_results_and_the_report(folder, tmp_path):
     results = vlmbias.measure(Checkpoint(copies=1), folder, out=tmp_path / "run")
     assert [each.level for each in results[0].levels] == ["hard", "10", "0.5"]
     assert [each.group for each in vlmbias.score(tmp_path / "run", by="level")] == ["hard", "10", "0.5"]
+    vlmbias.export(tmp_path / "run", out=tmp_path / "trials.csv")
+    assert vlmbias.score(tmp_path / "trials.csv")[0].levels == results[0].levels
     vlmbias.write_report(tmp_path / "run", tmp_path / "report.html", figures=tmp_path / "paper", formats="svg,csv")
     figure = (tmp_path / "paper" / "by-level.svg").read_text()
     assert figure.index(">hard<") < figure.index(">10<") < figure.index(">0.5<")
     assert "texture accuracy (%)" in (tmp_path / "paper" / "summary.csv").read_text()
+
+
+def test_levels_are_joined_only_if_they_are_one_number_or_word(folder, caplog):
+    manifest = folder / "manifest.csv"
+    manifest.write_text(manifest.read_text().replace(",10.0", ',"10,000"'))
+    levels = {each.columns["level"] for each in vlmbias.load_stimuli(folder).stimuli}
+    assert levels == {"0.50", "10", "10,000", "hard"} and "'0.5' and '0.50' are taken as one" in caplog.text
 
 
 def test_a_level_that_the_card_lacks_is_named(folder):

@@ -1,6 +1,7 @@
 """The stimuli that an intervention has met in learning, which are never counted as held out."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from vlmbias.stimuli import Stimulus, StimulusSet
 log = logging.getLogger(__name__)
 
 _DIGEST_LENGTH = 16
+_IMAGENET_PHOTO = re.compile(r"n\d{8}_\d+")
 
 
 def stimuli_used(stimuli: StimulusSet, used: Sequence[Stimulus]) -> StimuliUsed:
@@ -34,12 +36,14 @@ def met_before(learned: StimuliUsed | None, stimuli: StimulusSet, among: Iterabl
     """The ids of the stimuli that share an image or a source image with those that an intervention was learned on.
 
     Another set may name the same source with a folder and a suffix, or without. There the bare name and label count.
+    So does an ImageNet photo's id anywhere in the name, since the human benchmark's sets share some photos.
     """
     if learned is None:
         return set()
 
     def forms(label: str, name: str) -> set[tuple[str, str]]:
         names = {name} if stimuli.digest == learned.stimuli_digest else {name, PurePosixPath(name).stem}
+        names |= set(_IMAGENET_PHOTO.findall(name))
         return {(label.casefold(), each) for each in names}
 
     images = set(learned.images)

@@ -79,7 +79,7 @@ def benchmark(
             raise InputError(f"{copy} has no folder or archive of {listed(lacking)}. Each must have its set's name.")
         chosen = [each for each in chosen if each.name in folders]
     given = people_in(given_people, chosen) if given_people else people_near(copy, chosen) if copy else {}
-    observers = load_people(chosen, given)
+    observers = load_people(chosen, [given])
     stimuli = {name: running.load_images(own, folders.get(name)) for name, own in observers.items()}
     stimuli, left_out = running.without_learned(
         stimuli, [] if include_learned else intervening.provenances(interventions)

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from vlmbias.analysis import Caveat, Result
 from vlmbias.formats import listed
 from vlmbias.model_vs_human.people import People
-from vlmbias.records import WHOLE_IMAGE
-from vlmbias.runs.benchmarks import AcrossSets
+from vlmbias.runs.benchmarks import AcrossSets, has_learned_sources, may_be_cropped
 from vlmbias.scoring.known_sets import known_set
 from vlmbias.stimuli.benchmark_sets import benchmark_sets
 from vlmbias.trials import Block
@@ -40,14 +39,14 @@ def answer_caveats(blocks: AcrossSets, results: Mapping[str, Result]) -> Iterato
 
 def protocol_caveats(blocks: AcrossSets, people: Mapping[str, People]) -> Iterator[Caveat]:
     """Where the trials may not have come about as the published ones did."""
-    runs = {name: block.measured for name, block in blocks.items() if block.measured}
-    if learned := [name for name, run in runs.items() if run.condition.has_learned_sources]:
+    runs = [name for name, block in blocks.items() if block.measured]
+    if any(map(has_learned_sources, blocks.values())):
         yield Caveat(
             "not_held_out",
-            f"The intervention was learned on source images of {listed(learned)}, which flatters it there. "
+            "The intervention was learned on source images of some of these sets, which flatters it there. "
             "So the result is not ranked.",
         )
-    if any(_may_be_cropped(block) for block in blocks.values()):
+    if any(map(may_be_cropped, blocks.values())):
         yield Caveat(
             "cropped",
             "The classifier had its usual centre crop, and the benchmark shows the whole image. So the result is not "
@@ -65,20 +64,12 @@ def protocol_caveats(blocks: AcrossSets, people: Mapping[str, People]) -> Iterat
             "other_people",
             f"People's answers on {listed(others)} differ from the published ones. So the result is not ranked.",
         )
-    if {"edge", "silhouette"} <= blocks.keys() - runs.keys() and _are_copies(blocks["edge"], blocks["silhouette"]):
+    if {"edge", "silhouette"} <= blocks.keys() - runs and _are_copies(blocks["edge"], blocks["silhouette"]):
         yield Caveat(
             "same_answers",
             "The logs of edge and silhouette have the same answer to every image. These sets share their file names, "
             "so one log may be a copy of the other.",
         )
-
-
-def _may_be_cropped(block: Block) -> bool:
-    """A user's own observer prepares its images itself."""
-    if not block.measured or block.readout_kind.needs != "classify":
-        return False
-    observer = block.measured.run.observer
-    return observer.backend != "custom" and WHOLE_IMAGE not in observer.preprocessing
 
 
 def _are_copies(first: Block, second: Block) -> bool:

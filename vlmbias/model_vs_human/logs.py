@@ -61,6 +61,12 @@ def is_person(subjects: pd.Series) -> pd.Series:
     return subjects.isin([name for name in subjects.unique() if _PERSON.fullmatch(name)])
 
 
+def only_people(logs: Logs) -> Logs:
+    """Without the models' trials, and without the sets that have no others."""
+    found = {name: trials[is_person(trials["subject"])] for name, trials in logs.items()}
+    return {name: trials for name, trials in found.items() if len(trials)}
+
+
 def shown_in(trials: pd.DataFrame) -> list[Shown]:
     return list(map(Shown, *(trials[field].tolist() for field in Shown._fields)))
 
@@ -81,6 +87,9 @@ def as_block(trials: pd.DataFrame, images: BenchmarkSet, location: str) -> Block
 def _named_set(file: Path) -> BenchmarkSet | None:
     """What `contrast/contrast_resnet50_session-1.csv` says twice."""
     folder, own = benchmark_set(file.absolute().parent.name), benchmark_set(file.stem.partition("_")[0])
+    # Only these two can't be told apart by their content, so any word of the name counts.
+    if own is None and len(words := set(re.findall("edge|silhouette", file.stem.lower()))) == 1:
+        own = benchmark_set(words.pop()) if folder and folder.name in ("edge", "silhouette") else None
     if folder and own and folder != own:
         raise InputError(f"{file} is a log of {own.name} by its name, and lies in the folder of {folder.name}.")
     return folder or own

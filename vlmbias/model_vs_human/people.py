@@ -13,7 +13,7 @@ import pandas as pd
 
 from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.formats import listed
-from vlmbias.model_vs_human.logs import Logs, csv_files, is_person, read_logs, shown_in
+from vlmbias.model_vs_human.logs import Logs, csv_files, only_people, read_logs, shown_in
 from vlmbias.runs.logs.sheets import csv_text
 from vlmbias.stimuli.benchmark_sets import BenchmarkSet, Shown, names_digest
 from vlmbias.storage.downloads import Download, fetch_checked, folders_near
@@ -45,11 +45,11 @@ class People:
 
 def people_in(place: Path, sets: Collection[BenchmarkSet]) -> Logs:
     """From a folder that must have them all."""
-    logs = read_logs([file for file in csv_files(place) if file.match(_FILES)], sets)
+    logs = only_people(read_logs([file for file in csv_files(place) if file.match(_FILES)], sets))
     if lacking := [each.name for each in sets if each.name not in logs]:
         raise InputError(
             f"{place} has no people's trials on {listed(lacking, 17)}. Their files are named like "
-            f"{lacking[0]}_subject-01_session_1.csv. To do without those sets, choose the others with --sets."
+            f"{lacking[0]}_subject-01_session_1.csv, with that subj. To do without those sets, give --sets."
         )
     return logs
 
@@ -58,17 +58,16 @@ def people_near(place: Path, sets: Collection[BenchmarkSet]) -> Logs:
     """Any that lie with a copy of the images, as in a clone of the toolbox."""
     folders = folders_near(place) if place.is_dir() else []
     by_set = ((sorted(folder.glob(f"{each.name}_subject-*.csv")) for folder in folders) for each in sets)
-    return read_logs([file for found in by_set for file in next(filter(None, found), [])], sets)
+    return only_people(read_logs([file for found in by_set for file in next(filter(None, found), [])], sets))
 
 
-def load_people(sets: Sequence[BenchmarkSet], given: Logs, *, may_download: bool = True) -> dict[str, People]:
-    """From the given logs where they have any person, and otherwise from the cache or the web."""
+def load_people(sets: Sequence[BenchmarkSet], given: Sequence[Logs], *, may_download: bool = True) -> dict[str, People]:
+    """From the first of the given logs that has the set, or else the cache or the web. All that have it are checked."""
     found = {}
     for images in sets:
-        trials = given.get(images.name)
-        if trials is not None and (persons := is_person(trials["subject"])).any():
-            found[images.name] = _checked(images, trials[persons])
-            _keep(found[images.name])
+        if copies := [_checked(images, logs[images.name]) for logs in given if images.name in logs]:
+            found[images.name] = copies[0]
+            _keep(copies[0])
             continue
         download = _download(images)
         if not (may_download or download.path.is_dir()):

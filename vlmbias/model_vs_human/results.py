@@ -106,9 +106,11 @@ class Benchmark(WithTrials[BenchmarkResult]):
         rows = []
         for result in self:
             for name, own in {"all": result, **result.sets}.items():
-                row = result.model_dump(include={"source", "model", "readout", "condition", "complete"}) | {"set": name}
+                row = result.model_dump(include={"source", "model", "readout", "condition"}) | {"set": name}
                 for key in FIGURES:
                     row |= with_ends(key, own.figure(key), own.interval[key])
+                row |= result.model_dump(include={"calibrated", "complete", "rank"})
+                row["warnings"] = ", ".join(warning.code for warning in result.warnings)
                 rows.append(with_values(row, result.values))
         return pd.DataFrame(rows)
 

@@ -94,6 +94,8 @@ class _Scorer:
         most = block.origin.condition.trials_per_stimulus if block.origin else answers.max()
         answered = [each for each, count in zip(places, answers, strict=True) if count == most]
         lacks = images.differences(answered, places) if len(answered) < len(places) else ""
+        if lacks and most > 1 and not block.origin:
+            lacks = f"it has {most} sessions, and in one of them {lacks}"
         return np.where(answers == most, right / most, np.nan), lacks
 
     def has_all_counted(self, right: np.ndarray) -> bool:

@@ -21,6 +21,7 @@ class Group:
     title: str
     rows: list[tuple[str, int | None, FourFigures]]
     """Each with its name and its rank."""
+    sets: int
     note: str = ""
 
 
@@ -30,7 +31,8 @@ def groups(found: Benchmark) -> list[Group]:
     for name, result in zip(found.names, found, strict=True):
         by_sets[tuple(result.sets)].append((name, result))
     if not by_sets:
-        return [Group(_title(list(found.people.sets), found.people.conditions), [(PEOPLE, None, found.people)])]
+        people = found.people
+        return [Group(_title(list(people.sets), people.conditions), [(PEOPLE, None, people)], len(people.sets))]
     made = []
     for sets in sorted(filter(None, by_sets), key=len, reverse=True):
         first, note = by_sets[sets][0][1], ""
@@ -39,7 +41,7 @@ def groups(found: Benchmark) -> list[Group]:
             rows += [(f"{row.model}*", row.rank, row) for row in found.published]
             rows.sort(key=lambda row: row[1] or len(found) + len(found.published) + 1)
             note = f"The rank is among these rows, by the first three figures. * {published_credit()}"
-        made.append(Group(_title(sets, first.conditions), [(PEOPLE, None, first.people), *rows], note))
+        made.append(Group(_title(sets, first.conditions), [(PEOPLE, None, first.people), *rows], len(sets), note))
     return made
 
 

@@ -58,9 +58,14 @@ def _cells(own: FourFigures) -> Iterator[tuple[object, ...]]:
 
 
 def _totals(group: Group) -> Exhibit:
-    records = [[("rank", rank, whole), ("observer", name), *_cells(own)] for name, rank, own in group.rows]
+    """A table is passed on without its caption, so a partial one says so in its name and in a column."""
+    total = len(benchmark_sets())
+    sets = "sets", f"{group.sets} of {total}" if group.sets < total else ""
+    records = [[("rank", rank, whole), ("observer", name), sets, *_cells(own)] for name, rank, own in group.rows]
     caption = f"{group.title}. People are compared with each other. {INTERVALS} {group.note}".strip()
-    return Exhibit("benchmark", caption, table=Table.of_records(records))
+    return Exhibit(
+        "benchmark" if group.sets == total else "benchmark-partial", caption, table=Table.of_records(records)
+    )
 
 
 def _summary(found: Benchmark) -> Section:
@@ -154,5 +159,7 @@ def _of_result(name: str, result: BenchmarkResult, found: Benchmark) -> Methods:
         return Methods(name, f"The answers of {name} {where}, were read from logs that don't say how it was run.", [])
     sentences = [f"We tested {result.model} ({model_facts(origin.run)}) {where}.", *procedure([origin.condition])]
     sentences += [CALIBRATION] if result.calibrated else []
+    if any(warning.code == "not_held_out" for warning in result.warnings):
+        sentences.append("The intervention had been learned on source images of some of these sets.")
     exact = [text for text in origin.condition.rendered[:1] if text]
     return Methods(name, " ".join(filter(None, [*sentences, software(origin.run)])), exact)

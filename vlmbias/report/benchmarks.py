@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from vlmbias.errors import InputError
+from vlmbias.formats import listed
 from vlmbias.model_vs_human import Benchmark
 from vlmbias.model_vs_human.ranking import ranked
 from vlmbias.model_vs_human.stored import holds_benchmark, stored_benchmark
@@ -18,10 +20,18 @@ def is_benchmark(given: object) -> bool:
 
 
 def gather_benchmarks(
-    inputs: Sequence[tuple[Benchmark | str | Path, str]], layout: Layout, *, calibrate: bool, reference: bool
+    inputs: Sequence[tuple[Benchmark | str | Path, str]],
+    layout: Layout,
+    *,
+    calibrate: bool,
+    reparse: bool,
+    reference: bool,
 ) -> tuple[Benchmark, set[str]]:
     """Each input comes with the user's name for it, or a blank. Also returns the names that the layout may use."""
-    loaded = [(_loaded(given, calibrate), name) for given, name in inputs]
+    loaded = [(_loaded(given, calibrate, reparse), name) for given, name in inputs]
+    for found, name in loaded:
+        if name and len(own := sorted({str(result.model) for result in found})) > 1:
+            raise InputError(f"--name {name} would stand for several models: {listed(own)}. Name them in a --layout.")
     models = public_names(result.model or "" for found, _ in loaded for result in found)
     locations = public_names(result.location for found, _ in loaded for result in found)
     shorts = {model: public.rpartition("/")[2] for model, public in models.items()}
@@ -39,6 +49,8 @@ def gather_benchmarks(
             for result in found
         ]
     )
+    if not reference:
+        results, published = tuple(result.model_copy(update={"rank": None}) for result in results), ()
     blocks = tuple(
         replace(block, model=called(block.model, name), location=locations[block.location])
         for found, name in loaded
@@ -48,10 +60,14 @@ def gather_benchmarks(
     sets = {name: own.sets[name] for name in benchmark_sets() for own in everyone if name in own.sets}
     bias = next((own.cue_conflict for own in everyone if own.cue_conflict), None)
     people = everyone[0].model_copy(update={"sets": sets, "cue_conflict": bias})
-    return Benchmark(results, blocks, people, published if reference else ()), {*shorts, *shorts.values()}
+    return Benchmark(results, blocks, people, published), {*shorts, *shorts.values()}
 
 
-def _loaded(given: Benchmark | str | Path, calibrate: bool) -> Benchmark:
-    if isinstance(given, Benchmark):
-        return given
-    return stored_benchmark([user_path(given)], chosen_sets([]), calibrate=calibrate, may_download=False)
+def _loaded(given: Benchmark | str | Path, calibrate: bool, reparse: bool) -> Benchmark:
+    if not isinstance(given, Benchmark):
+        return stored_benchmark(
+            [user_path(given)], chosen_sets([]), calibrate=calibrate, reparse=reparse, may_download=False
+        )
+    if reparse or (calibrate and not all(result.calibrated for result in given)):
+        raise InputError("What `benchmark` returned is scored already. To calibrate or reparse it, give its folder.")
+    return given

@@ -78,7 +78,9 @@ def _sections(found: Shown) -> list[Section]:
     if isinstance(found, Steering):
         return [steering_section([(public_name(found.neutral.model or ""), found.search)])]
     if isinstance(found, Benchmark):
-        return benchmark_sections(gather_benchmarks([(found, "")], Layout(), calibrate=False, reference=True)[0])
+        return benchmark_sections(
+            gather_benchmarks([(found, "")], Layout(), calibrate=False, reparse=False, reference=True)[0]
+        )
     if isinstance(found, ProbeResults):
         return probe_sections(found.results)
     if isinstance(found, Results):

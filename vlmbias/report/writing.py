@@ -102,7 +102,9 @@ def write_report(
         chapters, known = gather(inputs, plan, reparse=reparse, calibrate=calibrate, reference=reference)
         parts = []
         if benchmarks:
-            found, also_known = gather_benchmarks(benchmarks, plan, calibrate=calibrate, reference=reference)
+            found, also_known = gather_benchmarks(
+                benchmarks, plan, calibrate=calibrate, reparse=reparse, reference=reference
+            )
             parts, known = [benchmark_chapter(found, plan)], known | also_known
         plan.warn_of_unused(known)
         inferences = [Inference(chapter, plan, run) for chapter in chapters]

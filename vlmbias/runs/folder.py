@@ -260,6 +260,7 @@ class RunFolder:
                     perturbation=condition.perturbation,
                     missing=len(shown) * condition.trials_per_stimulus - len(table),
                     values=record.values,
+                    level_order=record.stimuli.levels,
                     origin=Origin(self.path, record, stimuli, condition),
                 )
             )

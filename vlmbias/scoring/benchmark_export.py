@@ -11,7 +11,7 @@ from vlmbias.analysis import calibrated
 from vlmbias.errors import InputError
 from vlmbias.prompts import NEUTRAL
 from vlmbias.public_names import numbered_apart, public_name
-from vlmbias.runs.benchmarks import read_benchmark
+from vlmbias.runs.benchmarks import MARK, marks, read_benchmark
 from vlmbias.runs.logs import psychophysics
 from vlmbias.runs.logs.sheets import csv_text
 from vlmbias.scoring.inputs import load_inputs
@@ -29,6 +29,7 @@ def export_benchmark(source: Path, out: Path, *, reparse: bool, calibrate: bool)
     """A file for each set, condition and session. The folder may hold others, and none of them is replaced."""
     rows, files = read_benchmark(source), {}
     for subject, row in zip(_subjects([next(iter(row.values())) for row in rows], calibrate), rows, strict=True):
+        subject = MARK.join([subject, *marks(row)])
         for name, block in row.items():
             if not block.complete:
                 log.warning("The run of %s on %s is unfinished, and is left out.", subject, name)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from vlmbias.errors import InputError, unknown
 from vlmbias.formats import counted, listed
 from vlmbias.stimuli.cards import Card, InBenchmark, known_cards
+from vlmbias.stimuli.images import is_image
 from vlmbias.stimuli.levels import level_key
 from vlmbias.stimuli.reading.archives import ARCHIVE_SUFFIX, unpack
 from vlmbias.storage.downloads import Download, fetch_checked, folders_near
@@ -113,10 +114,14 @@ class BenchmarkSet:
             raise InputError(f"{local} does not exist.")
         near = folders_near(local) if local.is_dir() else []
         archives = [path for folder in near for path in sorted(folder.glob("*")) if ARCHIVE_SUFFIX.search(path.name)]
-        for path in [*near, *archives] if near else [local]:
-            is_named = ARCHIVE_SUFFIX.sub("", path.absolute().name) in (self.name, self.card.name)
-            if is_named and (folder := self._images_in(path)):
-                return folder
+        places = [*near, *archives] if near else [local]
+        named = [path for path in places if ARCHIVE_SUFFIX.sub("", path.absolute().name) in (self.name, self.card.name)]
+        if folder := next(filter(None, map(self._images_in, named)), None):
+            return folder
+        for path in named:  # a folder of that name with no images holds logs or a run
+            if path.is_file() or any(is_image(file.name) for file in path.rglob("*")):
+                layout = f"{self.archive.folder}/{self.archive.pattern}"
+                raise InputError(f"{path} is not the benchmark's {self.name}, whose images lie at {layout}.")
         return None
 
     def import_copy(self, local: Path) -> Path:

@@ -1,6 +1,7 @@
 """A stimulus's level: one step of a series, such as how far its contrast is lowered."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -10,13 +11,15 @@ from vlmbias.trials import LEVEL, plain_name
 
 LEVEL_COLUMN = plain_name(LEVEL)
 
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
 
 @lru_cache(maxsize=4096)
 def level_key(level: str) -> str:
-    """The same for `0`, `0.0` and `0,00`, and for `true` and `True`."""
+    """The same for `0`, `0.0` and `0,00`, and for `true` and `True`. `1,000` may hold thousands, and stays text."""
     key = spelling_key(level)
     with contextlib.suppress(ValueError):
-        return repr(float(key.replace(",", ".")) + 0.0)
+        return repr(float(key if _THOUSANDS.fullmatch(key) else key.replace(",", ".")) + 0.0)
     return key
 
 
@@ -28,6 +31,10 @@ def settle_levels(listing: Listing, declared: Sequence[str]) -> None:
         listing.problems.append(Problem(f"the card lists levels, but no stimulus has one; add a column {LEVEL_COLUMN}"))
         return
     spellings = {level_key(level): level for level in declared or commonest_spellings(found, level_key).values()}
+    if not declared and (other := min(set(found) - set(spellings.values()), default=None)):
+        listing.note(
+            f"The levels {other!r} and {spellings[level_key(other)]!r} are taken as one. If they differ, rename one."
+        )
     for entry, level in zip(entries, found, strict=True):
         if level_key(level) in spellings:
             entry.columns = entry.columns | {LEVEL_COLUMN: spellings[level_key(level)]}

@@ -129,11 +129,9 @@ def _download(download: Download, into: Path, check: Check, import_command: str)
             check(into)
         except (OSError, ValueError) as error:
             download.archive.unlink(missing_ok=True)
-            cause = (
-                redact(first_line(error), credentials_in(download.url)).replace(str(into), "the archive").rstrip(".")
-            )
+            cause = redact(first_line(error).replace(str(into), "the archive"), credentials_in(download.url))
             raise VlmbiasError(
-                f"Could not download {download.name} from {hide_credentials(download.url)} ({cause}). "
+                f"Could not download {download.name} from {hide_credentials(download.url)} ({cause.rstrip('.')}). "
                 f"Try again, or get that archive another way and run `{import_command}`."
             ) from error
 
@@ -170,9 +168,9 @@ def _unpack(download: Download, archive: Path, into: Path) -> bool:
     return download.matches(download.files_in(into))
 
 
-def folders_near(local: Path) -> list[Path]:
-    """The folder itself, and those up to three levels below it, the nearest first."""
-    below = (folder for depth in (1, 2, 3) for folder in sorted(local.glob("[!.]*/" * depth)))
+def folders_near(local: Path, deepest: int = 3) -> list[Path]:
+    """The folder itself, and those up to so many levels below it, the nearest first."""
+    below = (folder for depth in range(1, deepest + 1) for folder in sorted(local.glob("[!.]*/" * depth)))
     return [local, *itertools.islice(below, _FOLDERS_SEARCHED)]
 
 

@@ -126,4 +126,4 @@ def test_they_never_pass_for_the_published_sets(made, data, cli):
     outcome = cli(
         "benchmark", "--model", "x", "--from", made / "out", "--sets", "contrast", "--people", data / "model-vs-human"
     )
-    assert outcome.status == 2 and "contrast" in outcome.err
+    assert outcome.status == 2 and "is not the benchmark's contrast" in outcome.err

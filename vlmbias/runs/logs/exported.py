@@ -24,7 +24,7 @@ _OPTIONAL = ("mentions", "subject", *FLAGS)
 _TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False, "": None}
 # What figures depend on and trials don't show. The labels can be many, so only a condition's first row has them.
 MODEL, READOUT, MISSING, LABELS = "run:model", "run:readout", "run:missing", "run:labels"
-VALUES = "run:values"
+VALUES, LEVELS = "run:values", "run:levels"
 STIMULI = IMAGE_SET.removeprefix(COLUMN)
 
 
@@ -47,6 +47,8 @@ def table(blocks: Sequence[Block]) -> pd.DataFrame:
         note = {MODEL: block.model, READOUT: block.readout, MISSING: block.missing, STIMULI: image_set, LABELS: labels}
         if block.values:
             note[VALUES] = json.dumps(block.values, ensure_ascii=False)
+        if block.level_order:
+            note[LEVELS] = _json(block.level_order)
         tables.append(rows)
         notes.append(pd.DataFrame(note, index=rows.index))
     return pd.concat([pd.concat(tables, ignore_index=True), pd.concat(notes, ignore_index=True)], axis=1)
@@ -88,7 +90,7 @@ def _block(sheet: Sheet, cue_columns: list[str], reparse: bool) -> Block:
     columns["response"] = responses if readout_kind(readout).writes else responses.mask(responses == "")
     columns["pred_label"] = stored_labels(sheet, "pred_label", labels)
     columns["pred_conf"] = sheet.probabilities("pred_conf")
-    used = {*cue_columns, *map(sheet.name, (*_LEADING, *_ANSWER, MODEL, READOUT, MISSING, LABELS, VALUES))}
+    used = {*cue_columns, *map(sheet.name, (*_LEADING, *_ANSWER, MODEL, READOUT, MISSING, LABELS, VALUES, LEVELS))}
     ours = {SOURCE + cue: f"{cue}_source" for cue in cues} | {LOGP + label: f"logp_{label}" for label in labels}
     scored = any(sheet.text(name).any() for name in sheet.cells if header_key(name).startswith(("logp_", LOGP)))
     for column, plain in (ours | {name: name for name in _OPTIONAL}).items():
@@ -131,6 +133,7 @@ def _block(sheet: Sheet, cue_columns: list[str], reparse: bool) -> Block:
         perturbation=_first(sheet, "perturbation"),
         missing=int(_counts(sheet, MISSING).max()) if MISSING in sheet else 0,
         values=_values(sheet),
+        level_order=tuple(_names(sheet, sheet.cells.index[0], LEVELS) or ()) if LEVELS in sheet else (),
     )
 
 

@@ -25,7 +25,7 @@ from vlmbias.runs.logs.sheets import Sheet
 from vlmbias.stimuli.cards import STANDARD, known_card
 from vlmbias.stimuli.reading.file_names import read_names
 from vlmbias.stimuli.reading.slips import likely_slips
-from vlmbias.trials import CUE, LEVEL, Block
+from vlmbias.trials import CUE, Block
 
 HUMAN = "human"
 NO_CONDITION = "default"
@@ -181,6 +181,7 @@ def table(block: Block) -> pd.DataFrame:
     sessions = trials.groupby([subjects, trials["id"]]).cumcount() + 1
     # A log's ids have lost their extension, and that toolbox pairs observers by the whole file name.
     names = [PurePosixPath(id).name for id in trials["id"]]
+    prefixes = read_names(list(map(stem, names)), where=block.location, labels=block.labels, cue_count=1).names
     rows = pd.DataFrame(
         {
             "subj": subjects,
@@ -189,7 +190,7 @@ def table(block: Block) -> pd.DataFrame:
             "rt": "NaN",
             "object_response": trials["pred_label"].astype(object).fillna("na"),
             "category": trials[CUE + (card.cues if len(block.cues) > 1 else block.cues)[0]],
-            "condition": block.perturbation or trials.get(LEVEL, "NaN"),
+            "condition": block.perturbation or [name.condition or "NaN" for name in prefixes],
             "imagename": [f"{name}.png" if stem(name) == name else name for name in names],
         }
     )
