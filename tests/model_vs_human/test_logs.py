@@ -241,6 +241,8 @@ def test_people_come_from_the_cache_or_the_web(published, github, cli):
     "flags, said",
     [
         ([], "Give a --model to run, or --logs"),
+        (["--model", "nope:x"], "Unknown back end"),
+        (["--model", "x", "--readout", "lable"], "Did you mean 'label'"),
         (["--logs", "nowhere"], "nowhere does not exist"),
         (["--logs", "."], "has no trials on"),
         (["--logs", ".", "--model", "x"], "--model is for running a model"),

@@ -32,18 +32,21 @@ class Call:
     arguments: Mapping[str, Any]
     """By the names of its parameters. Those of its `**options` may be under `options`."""
 
-    def record(self) -> CallRecord:
-        """Without credentials, and without the arguments that have their defaults."""
+    def given(self) -> dict[str, Any]:
+        """As JSON, without credentials, and without the arguments that have their defaults."""
         defaults = {name: each.default for name, each in inspect.signature(self.function).parameters.items()}
         defaults |= vars(ModelOptions()) | vars(ReadoutOptions())
         every = {**self.arguments, **self.arguments.get("options", {})}
         every["values"] = read_values(every.get("values"))
         given = {name: _as_json(value) for name, value in every.items() if name not in ("options", "progress")}
-        kept = {
+        return {
             name: _without_secrets(name, value)
             for name, value in given.items()
             if name in _ALWAYS_KEPT or value not in (None, [], {}, _as_json(defaults.get(name)))
         }
+
+    def record(self) -> CallRecord:
+        kept = self.given()
         names = (each for name in _TEXT_FILES for each in several(kept.get(name, [])))
         is_typeable = not any(
             isinstance(each, dict) for name in kept if name != "values" for each in several(kept[name])
@@ -57,6 +60,10 @@ class Call:
             version=__version__,
             commit=commit(),
         )
+
+
+def flag_for(keyword: str) -> str:
+    return "--" + _FLAGS.get(keyword, keyword).replace("_", "-")
 
 
 def _as_json(value: object) -> Any:
@@ -87,7 +94,7 @@ def _words(function: str, arguments: Mapping[str, Any]) -> Iterator[str]:
     flags = dict(arguments)
     yield from ("vlmbias", function, *([flags.pop("name")] if function == "probe" else ()))
     for name, value in flags.items():
-        flag = "--" + _FLAGS.get(name, name).replace("_", "-")
+        flag = flag_for(name)
         if name == "values":
             value = [f"{key}={each}" for key, each in value.items()]
         for each in [",".join(several(value))] if name in ("cues", "sets") else several(value):
