@@ -31,7 +31,7 @@ def levels_figure(people: OverSets, models: Mapping[str, OverSets]) -> Figure:
     names = [name for name, own in people.sets.items() if own.levels]
     across = min(len(names), 2 if is_narrow() else 3)
     down = -(-len(names) // across)
-    figure = new_figure(1.55 * down + 0.1, 2.2 * across + 0.4)
+    figure = new_figure((1.4 if is_narrow() else 1.55) * down + 0.1, 2.2 * across + 0.4)
     panels = list(figure.subplots(down, across, sharey=True, squeeze=False).flat)
     for axes, name in zip(panels, names, strict=False):
         lines = [own.sets[name].levels if name in own.sets else [] for own in models.values()]

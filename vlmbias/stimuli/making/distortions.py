@@ -103,9 +103,9 @@ def _in_colour(
     """A grey photo would be the same at both levels, and would hide what colour does."""
     kept = tuple(photo for photo in sources.stimuli if has_colour(photo.image()))
     if not kept and is_asked:
-        raise InputError(f"The photos of {sources.name} are all grey, so {listed(kinds)} cannot be made from them.")
+        raise InputError(f"The photos in {sources.name} are all grey, so {listed(kinds)} cannot be made from them.")
     if not kept:
-        logger.warning("The photos of %s are all grey, so these are not made: %s.", sources.name, listed(kinds))
+        logger.warning("All the photos in %s are grey, so these are not made: %s.", sources.name, listed(kinds))
         return ()
     if grey := len(sources.stimuli) - len(kept):
         logger.warning("Left out of %s: %s.", " and ".join(kinds), counted(grey, "grey photo"))
