@@ -212,7 +212,7 @@ def test_the_command_prints_the_contracts_json_and_leaves_measures_folder_alone(
     assert len(json.loads((tmp_path / printed["folder"] / "steering.json").read_text())["searches"]) == 1
     shown = cli(*command)
     assert "Steered toward texture." in shown.out
-    assert "held out, uncalibrated: winner" in shown.out
+    assert re.search(r"held out, uncalibrated: .*\nwinner", shown.out)
     assert "Round 1" in shown.err
 
 

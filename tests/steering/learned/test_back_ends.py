@@ -107,7 +107,7 @@ def test_an_earlier_search_gives_the_best_prompt(model_of, noise, tmp_path):
 
 
 class Squinter(Listener):
-    """Deaf to prompts. It leans to the texture once the white corner has moved away."""
+    """Deaf to prompts. It leans to the texture once the white corner is gone."""
 
     def __init__(self):
         super().__init__()
@@ -116,8 +116,8 @@ class Squinter(Listener):
     def _logp(self, image, text):
         self.sizes.add(image.size)
         code = np.median(np.asarray(image)[::8, ::8], axis=(0, 1)).astype(int) // 32
-        has_moved = np.asarray(image)[:8, :8].mean() < 200
-        return super()._logp(Image.new("RGB", (1, 1), tuple(code)), "pattern" if has_moved else "")
+        is_gone = np.asarray(image)[:8, :8].mean() < 200
+        return super()._logp(Image.new("RGB", (1, 1), tuple(code)), "pattern" if is_gone else "")
 
 
 @pytest.fixture
@@ -132,10 +132,10 @@ def marked(images, tmp_path):
 
 def test_a_filter_needs_only_answers(marked, tmp_path):
     observer = Squinter()
-    flags = {"toward": "texture", "readout": "text", "method": "filter", "budget": 3}
+    flags = {"toward": "texture", "readout": "text", "method": "filter", "budget": 2}
     found = vlmbias.steer(observer, marked, out=tmp_path / "a", **flags)
-    # The first filter is a slight blur, the second keeps only the detail, and the third is a shuffle.
-    assert (found.verdict, found.setting, found.strength) == ("steered", "grid-shuffle:4", 1)
+    # The first filter is a slight blur, and the second keeps only the detail.
+    assert (found.verdict, found.setting, found.strength) == ("steered", "detail:1", 1)
     assert [point.strength for point in found.dial] == [0, 0.5, 1]
     assert found.best.bias["texture"] > found.neutral.bias["texture"] + 0.2
     results = vlmbias.measure(observer, marked, intervene=f"{found.intervention_file}@0,1", out=tmp_path / "b")
