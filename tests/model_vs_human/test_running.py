@@ -22,7 +22,7 @@ from tests.model_vs_human.stand_ins import (
     rounded,
     written,
 )
-from tests.tiny_models import encoders
+from tests.tiny_models import build, encoders
 from vlmbias import InputError, VlmbiasError
 from vlmbias.experiment.learned_stimuli import met_before, stimuli_used
 from vlmbias.runs.folder import RunFolder
@@ -107,6 +107,14 @@ def test_a_cues_prompt_serves_every_set(run, local, tmp_path):
     assert neutral.sets["sketch"].ood_accuracy == pytest.approx(0.5962, abs=1e-4)
     vlmbias.export(tmp_path / "out", out=tmp_path / "logs")
     assert [each.sets for each in vlmbias.benchmark(logs=tmp_path / "logs")] == [neutral.sets, texture.sets]
+
+
+def test_a_vlm_with_lettered_options_gives_one_result_over_its_sets(run, local, tmp_path, caplog):
+    build("llava", tmp_path / "model")
+    caplog.set_level("INFO", "vlmbias")
+    (result,) = run(tmp_path / "model", local=local("edge", "silhouette"))
+    assert (result.readout, list(result.sets), caplog.text.count("Loading ")) == ("letter", ["edge", "silhouette"], 1)
+    assert vlmbias.benchmark(logs=tmp_path / "out").results == (result,)
 
 
 def test_calibrated_answers_are_exported_as_they_were_counted(run, local, tmp_path):
