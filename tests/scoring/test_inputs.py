@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
+import vlmbias
 from tests.analysis.blocks import block_of, drawn, words_of
 from tests.scoring.runs import save_run
+from tests.simulated import PixelReader, write_set
 from vlmbias.runs.logs.sheets import guarded, unguarded
 from vlmbias.scoring import export, load_inputs, score
 
@@ -189,3 +191,11 @@ def test_scoring_imports_no_heavy_library(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_condition_too_long_for_a_file_name_is_exported_and_reported(tmp_path):
+    prompt = "Which animal is it? " * 13 + "Name it."
+    vlmbias.measure(PixelReader(), write_set(tmp_path / "set"), prompt=prompt, out=tmp_path / "run")
+    address = f"{tmp_path / 'run'}#{prompt}"
+    assert len(vlmbias.export(address).splitlines()) == 1 + 32
+    assert ("set", "Summary") in vlmbias.write_report(address, tmp_path / "report.html", gallery=0).sections

@@ -1,5 +1,6 @@
 """The benchmark from trials that are there already: in folders that `benchmark` wrote, or in the toolbox's logs."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +18,9 @@ from vlmbias.stimuli.benchmark_sets import BenchmarkSet, benchmark_sets
 
 def holds_benchmark(folder: Path) -> bool:
     """Whether `benchmark` wrote it, or it has logs named like the toolbox's in folders below, and none of its own."""
-    if not folder.is_dir() or (folder / "run.json").exists() or any(folder.glob("*.[cCtT][sS][vV]")):
+    if not os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises on a long name
+        return False
+    if (folder / "run.json").exists() or any(folder.glob("*.[cCtT][sS][vV]")):
         return False
     logs = (file for file in csv_files(folder) if file.parent.name == file.name.partition("_")[0])
     return is_benchmark_run(folder) or any(file.parent.name in benchmark_sets() for file in logs)

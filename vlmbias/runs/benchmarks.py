@@ -1,5 +1,6 @@
 """A benchmark's folder, which holds a run folder for each set."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -23,7 +24,7 @@ AcrossSets = dict[str, Block]
 
 def runs_in(folder: Path) -> list[tuple[str, RunFolder]]:
     """The run folders there that are named like a set of the benchmark, each with that set's name."""
-    inside = sorted(folder.iterdir()) if folder.is_dir() else []
+    inside = sorted(folder.iterdir()) if os.path.isdir(folder) else []  # noqa: PTH112 - Path.is_dir raises on a long name
     named = ((benchmark_set(path.absolute().name), RunFolder(path)) for path in (folder, *inside))
     return [(own.name, run) for own, run in named if own and run.exists]
 
