@@ -17,7 +17,7 @@ from vlmbias.analysis.hits import accuracy, biases, only_conflicts, source_codes
 from vlmbias.analysis.intervals import envelope, percentiles, shares, source_bootstrap
 from vlmbias.analysis.result import CaptionFigures, ClassFigures, Interval, Intervals, LevelFigures, Result
 from vlmbias.analysis.shares import Share
-from vlmbias.trials import CUE, LEVEL, Block, plain_name
+from vlmbias.trials import CUE, LEVEL_COLUMN, Block
 
 
 def summarise(block: Block, *, calibrate: bool = False, by: str | None = None) -> list[Result]:
@@ -40,7 +40,7 @@ def summarise(block: Block, *, calibrate: bool = False, by: str | None = None) -
 def _levels(block: Block, has_bias_overall: bool) -> list[LevelFigures]:
     return [
         LevelFigures(level=level or "", **_main_figures(part, stimulus_hits(part), has_bias_overall and has_bias(part)))
-        for level, part in groups(block, plain_name(LEVEL))
+        for level, part in groups(block, LEVEL_COLUMN)
     ]
 
 

@@ -67,11 +67,11 @@ def print_method_notes(results: Sequence[Result]) -> None:
 
 def print_bias_table(rows: Sequence[tuple[str, Result | LevelFigures]], shown: Sequence[str], title: str = "") -> None:
     """The accuracy and the bias of the shown cues. With none, the accuracy and its interval."""
-    cells: list[list[object]] = []
     if not shown:
-        cells = [[name, r.n, percent(r.accuracy), percent(r.reported_accuracy_interval)] for name, r in rows]
-        print_fitted([title, "n", "accuracy", "95% interval"], cells)
+        accuracies = [[name, r.n, percent(r.accuracy), percent(r.reported_accuracy_interval)] for name, r in rows]
+        print_fitted([title, "n", "accuracy", "95% interval"], accuracies)
         return
+    cells: list[list[object]] = []
     for name, r in rows:
         start: list[object] = [name, r.n, percent(r.accuracy)]
         for cue in shown:

@@ -5,7 +5,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +35,7 @@ class People:
     trials: pd.DataFrame
     """As in `Logs`."""
 
-    @property
+    @cached_property
     def is_published(self) -> bool:
         """Whether each of them was right on just the images that the published trials say."""
         right = self.trials[self.trials["answer"] == self.trials["label"]]

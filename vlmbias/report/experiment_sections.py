@@ -19,7 +19,7 @@ from vlmbias.report.plots.overview import overview_figure
 from vlmbias.report.plots.style import figure_batches
 from vlmbias.report.rows import Row
 from vlmbias.report.tables import Table
-from vlmbias.trials import LEVEL, plain_name
+from vlmbias.trials import LEVEL_COLUMN
 from vlmbias.values import Value, in_order
 
 _BARS = "Bars are 95% intervals, and the dotted line is chance."
@@ -85,7 +85,7 @@ def factor_section(factor: Factor, layout: Layout) -> Section:
     group = dict(zip(found, numbered_apart(layout.called(name or "blank") for name in found), strict=True)).__getitem__
     levels: dict[str | None, Value] = {result.group: group(result.group) for _, result in named}
     warned = [(f"{row.name} [{group(result.group)}]", result.warnings) for row, result in named]
-    is_ordered = factor.by.casefold() == plain_name(LEVEL) and any(row.block.level_order for row in factor.results)
+    is_ordered = factor.by.casefold() == LEVEL_COLUMN and any(row.block.level_order for row in factor.results)
     for rows in (
         figure_batches([row for row, own in factor.results.items() if own]) if len(levels) <= MOST_GROUPS else ()
     ):

@@ -23,7 +23,7 @@ from vlmbias.scoring.inputs import NO_INPUT, each_input, names_whole_run
 from vlmbias.scoring.known_sets import known_set
 from vlmbias.steering import Search, Steering, read_searches
 from vlmbias.stimuli.cards import STANDARD
-from vlmbias.trials import COLUMN, LEVEL, Block, plain_name
+from vlmbias.trials import COLUMN, LEVEL, LEVEL_COLUMN, Block, plain_name
 
 
 def named_inputs(inputs: Any, names: Sequence[str]) -> list[tuple[Any, str]]:
@@ -102,7 +102,7 @@ def _identity(spec: Any, row: Row) -> object:
 
 def _other_names(chapter: Chapter, layout: Layout) -> set[str]:
     """What else a layout may rename: the runs' values, and the columns of `by` with their groups."""
-    columns = [*layout.by, *([plain_name(LEVEL)] if LEVEL in chapter.stimuli else [])]
+    columns = [*layout.by, *([LEVEL_COLUMN] if LEVEL in chapter.stimuli else [])]
     names = {*columns, *(name for row in chapter.rows for name in row.block.values)}
     for name, cells in chapter.stimuli.items():
         if name.startswith(COLUMN) and plain_name(name) in map(str.casefold, columns):

@@ -20,7 +20,7 @@ from vlmbias.report.layout import Layout
 from vlmbias.report.rows import Chapter, Row
 from vlmbias.report.series import Series, series_of
 from vlmbias.scoring.baselines import against_run, is_same
-from vlmbias.trials import LEVEL, Block, plain_name
+from vlmbias.trials import LEVEL_COLUMN, Block
 from vlmbias.values import spelled_out
 
 MOST_PAIRED = 12
@@ -98,7 +98,7 @@ class Inference:
     @property
     def _unasked_level(self) -> list[str]:
         """A set that has levels is split by them."""
-        level = plain_name(LEVEL)
+        level = LEVEL_COLUMN
         is_asked = level in map(str.casefold, self.layout.by)
         return [level] if not is_asked and any(has_levels(row.counted) for row in self.rows) else []
 

@@ -93,7 +93,7 @@ def write_report(
     names = [names] if isinstance(names, str) else names
     inputs = named_inputs(sources, names)
     benchmarks = [each for each in inputs if is_benchmark(each[0])]
-    inputs = [each for each in inputs if not is_benchmark(each[0])]
+    inputs = [each for each in inputs if not any(each is other for other in benchmarks)]
     plan = read_layout(layout, title=title, by=by, against=against, baseline=isinstance(baseline, str) and baseline)
     split = (effect.by for each, _ in inputs if isinstance(each, Results) for effect in each.factors)
     plan = plan.model_copy(update={"by": plan.by or tuple(dict.fromkeys(split))})

@@ -51,8 +51,7 @@ class Shown:
         found, origin = image_set(self.block), self.block.measured
         if origin and found and found.kind == "digest" and (name := origin.run.stimuli.name) in known_names():
             # A run on one of the benchmark's own sets has that experiment's code, and so is not known by a digest.
-            is_namesake = known_card(name).benchmark and not known_card(name).has_checksum
-            return found if is_namesake else ImageSet("known", name)
+            return found if known_card(name).is_known_by_names else ImageSet("known", name)
         return found
 
 

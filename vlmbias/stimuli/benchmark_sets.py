@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shutil
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache, partial
@@ -15,7 +14,7 @@ from vlmbias.stimuli.cards import Card, InBenchmark, known_cards
 from vlmbias.stimuli.images import is_image
 from vlmbias.stimuli.levels import level_key
 from vlmbias.stimuli.reading.archives import ARCHIVE_SUFFIX, unpack
-from vlmbias.storage.downloads import Download, fetch_checked, folders_near
+from vlmbias.storage.downloads import Download, copy_files, fetch_checked, folders_near
 from vlmbias.storage.folders import build_once, remove_built
 
 _PREFIX = re.compile(r"\d+_(?P<code>[^_]+)_[^_]+_(?P<level>[^_]+)_(?P<label>[^_]+)_\d+_.+")
@@ -85,7 +84,8 @@ class BenchmarkSet:
             faults.append(f"it has {listed(twice, 3)} more than once")
         if wanted and (strange := sorted(times.keys() - wanted)):
             faults.append(f"people never saw {listed([f'the {each.label} {each}' for each in strange], 3)}")
-        if lost := [level for level in self.card.levels if level not in {image.level for image in found}]:
+        levels = {image.level for image in found}
+        if lost := [level for level in self.card.levels if level not in levels]:
             faults.append(f"it lacks the level {listed(lost, 8)}")
         if missing := [str(image) for image in sorted(set(wanted) - times.keys()) if image.level not in lost]:
             faults.append(f"it lacks {counted(len(missing), 'image')}: {listed(missing, 3)}")
@@ -129,15 +129,9 @@ class BenchmarkSet:
         if not (folder := self.find_copy(local) or self._images_in(local)):
             raise InputError(f"{local} holds no copy of {self.name}. Give its folder or its archive.")
         self.check_images(folder)
-
-        def copy(into: Path) -> None:
-            for name, path in self.archive.files_in(folder).items():
-                (into / name).parent.mkdir(exist_ok=True)
-                shutil.copyfile(path, into / name)
-
         if folder.resolve() != self.archive.path.resolve():
             remove_built(self.archive.path)
-        return build_once(self.archive.path, copy)
+        return build_once(self.archive.path, lambda into: copy_files(self.archive.files_in(folder), into))
 
     def _images_in(self, path: Path) -> Path | None:
         root = path if path.is_dir() else unpack(path)

@@ -120,6 +120,11 @@ class Card(BaseModel):
         return bool(self.download and self.download.digest)
 
     @property
+    def is_known_by_names(self) -> bool:
+        """Whether it is a set of the benchmark that has no checksum, so that only its images' names tell it."""
+        return self.benchmark is not None and not self.has_checksum
+
+    @property
     def display(self) -> Display:
         return Display(self.white, self.background)
 

@@ -7,9 +7,7 @@ from functools import lru_cache
 
 from vlmbias.formats import listed
 from vlmbias.stimuli.reading.listing import Listing, Problem, commonest_spellings, spelling_key
-from vlmbias.trials import LEVEL, plain_name
-
-LEVEL_COLUMN = plain_name(LEVEL)
+from vlmbias.trials import LEVEL_COLUMN
 
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 

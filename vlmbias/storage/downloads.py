@@ -152,14 +152,19 @@ def _import(download: Download, local: Path, into: Path) -> None:
     if not local.exists():
         raise InputError(f"{local} does not exist.")
     if local.is_dir() and (files := _find_files(download, local)):
-        for name, path in files.items():
-            (into / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, into / name)
+        copy_files(files, into)
     elif local.is_dir() or not _unpack(download, local, into):
         raise InputError(
             f"{local} is not a copy of {download.name}, and holds none: no files like {download.pattern} there match "
             f"its checksum. Give the folder {download.folder} of {hide_credentials(download.url)}, or that archive."
         )
+
+
+def copy_files(files: dict[str, Path], into: Path) -> None:
+    """Copy each file to the place below `into` that its key names."""
+    for name, path in files.items():
+        (into / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, into / name)
 
 
 def _unpack(download: Download, archive: Path, into: Path) -> bool:

@@ -15,7 +15,6 @@ from vlmbias.errors import InputError, at_least, refuse_unknown
 from vlmbias.formats import counted, listed
 from vlmbias.stimuli.cards import known_card
 from vlmbias.stimuli.images import centre_crop, has_colour, to_array, to_image
-from vlmbias.stimuli.levels import LEVEL_COLUMN
 from vlmbias.stimuli.making import degrading
 from vlmbias.stimuli.making.generating import refuse_filled, write_set
 from vlmbias.stimuli.making.sources import inherited_facts, large_enough, one_cue
@@ -25,6 +24,7 @@ from vlmbias.stimuli.reading.folders import CLASS_CUE
 from vlmbias.stimuli.reading.listing import refuse_too_many, spelling_key
 from vlmbias.stimuli.sets import Stimulus, StimulusSet
 from vlmbias.storage.folders import partial_folder
+from vlmbias.trials import LEVEL_COLUMN
 
 logger = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from pathlib import Path, PurePosixPath
 from vlmbias.errors import InputError
 from vlmbias.stimuli.cards import STANDARD, Card, known_card
 from vlmbias.stimuli.images import is_image
-from vlmbias.stimuli.levels import LEVEL_COLUMN
 from vlmbias.stimuli.reading.file_names import FileName, read_names
 from vlmbias.stimuli.reading.layouts import SPLIT, is_grouping, read_layout, splits_of
 from vlmbias.stimuli.reading.listing import Entry, Listing, Problem, refuse_too_many, spelling_key
 from vlmbias.stimuli.reading.manifests import is_manifest, read_manifests
 from vlmbias.storage.files import is_clutter
+from vlmbias.trials import LEVEL_COLUMN
 
 logger = logging.getLogger(__name__)
 

@@ -48,7 +48,7 @@ def locate(spec: str | Path, cues: Sequence[str] | None) -> tuple[str, Card, Lis
 def _means_known_set(name: str) -> bool:
     if name not in known_names() or not Path(name).exists():
         return name in known_names()
-    if known_card(name).benchmark and not known_card(name).has_checksum:
+    if known_card(name).is_known_by_names:
         # These have everyday names, such as sketch, which users give to their own folders too.
         logger.info("%s means the path here. Write %s%s for the benchmark's set.", name, KNOWN, name)
         return False
