@@ -35,6 +35,7 @@ class Format:
 whole = Format(0)
 tenths = Format(1)
 hundredths = Format(2)
+thousandths = Format(3)
 signed_hundredths = Format(2, signed=True)
 percent = Format(1, scale=100)
 points = Format(1, scale=100, signed=True)

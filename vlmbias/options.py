@@ -125,6 +125,8 @@ class ReadoutOptions:
     """A chat model, local or openai:NAME, that reads wordy replies (text) or lists the classes named (caption)."""
     judge_base_url: str | None = None
     """text, caption: the address of an openai: judge."""
+    reference: str | None = None
+    """Labelled images. nearest, linear and `competence` are fitted to them, and --shots takes its examples there."""
 
     def __post_init__(self) -> None:
         at_least(0, temperature=self.temperature)

@@ -69,6 +69,11 @@ class ReadoutKind:
         """Whether the model writes freely, and another model finds the label for that text."""
         return self.writes and not self.lists_options
 
+    @property
+    def is_fitted(self) -> bool:
+        """Whether it learns its labels from reference images."""
+        return "reference" in self.options
+
     def is_served_by(self, abilities: frozenset[str]) -> bool:
         return abilities >= {self.needs, *self.also_needs}
 
@@ -144,6 +149,24 @@ _KINDS = (
         code="vlmbias.readouts.classifier:Classifier",
         needs="classify",
         method="The answer was the label whose ImageNet classes had the highest mean probability",
+        has_scores=True,
+        is_normalised=True,
+    ),
+    ReadoutKind(
+        name="nearest",
+        code="vlmbias.readouts.fitted:Nearest",
+        needs="image_features",
+        method="The answer was the label whose reference images' mean features had the highest cosine with the image's",
+        options=("reference",),
+        has_scores=True,
+        is_normalised=True,
+    ),
+    ReadoutKind(
+        name="linear",
+        code="vlmbias.readouts.fitted:Linear",
+        needs="image_features",
+        method="The answer was that of a logistic regression on the standardised features of the reference images",
+        options=("reference",),
         has_scores=True,
         is_normalised=True,
     ),

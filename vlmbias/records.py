@@ -174,7 +174,7 @@ class ConditionRecord(BaseModel):
 
 
 class CallRecord(BaseModel):
-    """A call of `measure`, `steer`, `probe` or `benchmark` on the folder."""
+    """A call of `measure`, `steer`, `probe` or another command that asks the model."""
 
     command: str | None
     """None if it was given something that cannot be typed, such as a loaded model."""

@@ -70,6 +70,17 @@ def test_experiments():
     assert Path("paper/series-step.pdf").is_file()
 
 
+def test_look_inside(stand_in):
+    for label, number in itertools.product(vlmbias.load_stimuli("shapes").labels, range(8)):
+        Path("photos", label).mkdir(parents=True, exist_ok=True)
+        noise = numpy.random.default_rng([number, *label.encode()]).integers(0, 256, (8, 8, 3), dtype=numpy.uint8)
+        Image.fromarray(noise).save(f"photos/{label}/photo{number}.png")
+    names = run_page("look-inside")
+    assert names["layers"].n == len(names["familiar"].trials) == 120
+    assert [layer.name for layer in names["resets"].layers] == ["vision.1"]
+    assert Path("layers.pdf").read_bytes().startswith(b"%PDF")
+
+
 def test_own_stimuli():
     stimuli = run_page("own-stimuli", first=Image.new("L", (4, 4)), second=Image.new("L", (4, 4), 9))["stimuli"]
     assert (stimuli.name, stimuli.cues, len(stimuli.labels)) == ("mine", ("form", "coat"), 3)

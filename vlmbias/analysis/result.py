@@ -275,10 +275,9 @@ class Comparison(WithIntervals):
     warnings: list[Caveat]
 
 
-class LevelFigures(ByCue, WithIntervals):
-    """The conflict stimuli at one level."""
+class MainFigures(ByCue, WithIntervals):
+    """Accuracy and bias on `n` conflict stimuli."""
 
-    level: str
     n: int
     accuracy: float | None
     accuracy_interval: Interval | None
@@ -287,6 +286,12 @@ class LevelFigures(ByCue, WithIntervals):
     bias: Shares
     interval: Intervals
     source_interval: Intervals | None
+
+
+class LevelFigures(MainFigures):
+    """The conflict stimuli at one level."""
+
+    level: str
 
 
 class Named(Figures):

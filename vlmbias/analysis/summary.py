@@ -39,12 +39,12 @@ def summarise(block: Block, *, calibrate: bool = False, by: str | None = None) -
 
 def _levels(block: Block, has_bias_overall: bool) -> list[LevelFigures]:
     return [
-        LevelFigures(level=level or "", **_main_figures(part, stimulus_hits(part), has_bias_overall and has_bias(part)))
+        LevelFigures(level=level or "", **main_figures(part, stimulus_hits(part), has_bias_overall and has_bias(part)))
         for level, part in groups(block, LEVEL_COLUMN)
     ]
 
 
-def _main_figures(block: Block, table: pd.DataFrame, with_bias: bool) -> dict[str, Any]:
+def main_figures(block: Block, table: pd.DataFrame, with_bias: bool) -> dict[str, Any]:
     """Accuracy and bias with their intervals, from the block's `stimulus_hits`."""
     hits, sources, undefined = table.to_numpy(), source_codes(block, table.index), dict.fromkeys(block.cues)
     source_interval = None
@@ -67,7 +67,7 @@ def _figures(block: Block, group: str | None, is_calibrated: bool, *, with_bias:
     trials, table = conflicts.trials, stimulus_hits(conflicts)
     knows_cut_off = "cut_off" in trials and trials["cut_off"].notna().all()
     return Result(
-        **_main_figures(block, table, with_bias),
+        **main_figures(block, table, with_bias),
         source=block.location,
         model=block.model,
         readout=block.readout,

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from vlmbias.options import DEFAULT_MODEL, ModelOptions, ReadoutOptions
+from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI, ModelOptions, ReadoutOptions
 from vlmbias.readout_kinds import READOUTS
 
 
@@ -22,6 +22,10 @@ def about(text: str, **settings: Any) -> Parameter:
 Json = Annotated[bool, about("Print one JSON object.")]
 Reparse = Annotated[bool, about("Derive each generated answer's label again, instead of using the stored one.")]
 Calibrate = Annotated[bool, about("Correct for the labels that a model favours whatever the image shows.")]
+PlotFile = Annotated[Path | None, about("Save the plot as .png, .pdf or .svg. Several plots are numbered.")]
+Limit = Annotated[
+    int | None, about("Use a seeded sample of this many conflict stimuli, balanced over the first cue's labels.")
+]
 Classes = Annotated[bool, about("Also show the figures of each class.")]
 Model = Annotated[
     str,
@@ -91,6 +95,24 @@ class ExperimentOptions:
     """The run folder. The default is runs/<model>/<stimuli>."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class InsideOptions:
+    """What `inspect` and `competence` take alike."""
+
+    model: Model = DEFAULT_MODEL
+    stimuli: Stimuli = DEFAULT_STIMULI
+    limit: Limit = None
+    prompt: Annotated[list[str], about("One prompt: neutral, a cue's name, or any text.")] = field(default_factory=list)
+    readout: ReadoutName = None
+    cues: Cues = None
+    seed: int = 0
+    """The seed for the sample, and for whatever else is drawn at random."""
+    name: ModelName = None
+    out: Path | None = None
+    """The run folder, which may be that of `measure`. The default is runs/<model>/<stimuli>."""
+
+
+InsideFlags = Annotated[InsideOptions | None, Parameter(name="*")]
 ExperimentFlags = Annotated[ExperimentOptions | None, Parameter(name="*")]
 ModelFlags = Annotated[ModelOptions | None, Parameter(name="*", group="Model")]
 ReadoutFlags = Annotated[ReadoutOptions | None, Parameter(name="*", group="Readout")]

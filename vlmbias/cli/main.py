@@ -40,6 +40,10 @@ _COMMANDS = {
         "benchmark": "Compare a model with people on 17 sets, or score the logs of one.",
         "run": "Measure many models and sets, as a study file lists them.",
     },
+    "Look inside a model": {
+        "inspect": "Find the layers that hold a cue or that matter, or judge their filters.",
+        "competence": "Split the figures by whether the stimuli look familiar to a model.",
+    },
     "Use stored answers": {
         "score": "Show the figures of a run, or of another tool's log.",
         "compare": "Test whether two or more runs differ.",
@@ -54,7 +58,7 @@ _COMMANDS = {
         "cache": "Show or clear the cached image features.",
     },
 }
-_WITH_SUBCOMMANDS = ("probe", "stimuli", "cache")
+_WITH_SUBCOMMANDS = ("probe", "inspect", "stimuli", "cache")
 
 for _place, (_title, _commands) in enumerate(_COMMANDS.items()):
     _group = Group(_title, sort_key=_place)

@@ -11,6 +11,7 @@ from vlmbias.cli.flags import (
     IncludeLearned,
     Intervene,
     Json,
+    Limit,
     ModelFlags,
     ReadoutFlags,
     Repeats,
@@ -33,15 +34,10 @@ def measure(
         list[int] | None,
         about("Show this many worked examples before each stimulus. 0 gives the row with none. Repeatable."),
     ] = None,
-    reference: Annotated[
-        str | None, about("The set that the examples of --shots come from. The default is the stimuli themselves.")
-    ] = None,
     shot_cue: Annotated[
         list[str] | None, about("The cue that the examples are answered by. By default each cue gives a row.")
     ] = None,
-    limit: Annotated[
-        int | None, about("Use a seeded sample of this many conflict stimuli, balanced over the first cue's labels.")
-    ] = None,
+    limit: Limit = None,
     repeats: Repeats = 1,
     perturb: Annotated[
         list[str] | None,
@@ -65,7 +61,6 @@ def measure(
         stimuli=stimuli,
         system=system or (),
         shots=shots or (),
-        reference=reference,
         shot_cue=shot_cue or (),
         limit=limit,
         repeats=repeats,

@@ -7,15 +7,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import App, Parameter
 
-from vlmbias.cli.flags import Calibrate, ExperimentFlags, Json, ModelFlags, ReadoutFlags, about, as_keywords, comma_list
+from vlmbias.cli.flags import (
+    Calibrate,
+    ExperimentFlags,
+    Json,
+    ModelFlags,
+    PlotFile,
+    ReadoutFlags,
+    about,
+    as_keywords,
+    comma_list,
+)
 from vlmbias.cli.output import exit_status, print_json
 from vlmbias.cli.plot_files import check_plot_file, save_plots
 from vlmbias.errors import InputError
 
 if TYPE_CHECKING:
     from vlmbias.probes import ProbeResult
-
-PlotFile = Annotated[Path | None, about("Save the plot as .png, .pdf or .svg. Several plots are numbered.")]
 
 app = App(name="probe", help="Remove a cue step by step, to see whether a model needs it.")
 

@@ -92,7 +92,7 @@ def _without_secrets(name: str, value: Any) -> Any:
 
 def _words(function: str, arguments: Mapping[str, Any]) -> Iterator[str]:
     flags = dict(arguments)
-    yield from ("vlmbias", function, *([flags.pop("name")] if function == "probe" else ()))
+    yield from ("vlmbias", *function.split("_"), *([flags.pop("name")] if function == "probe" else ()))
     for name, value in flags.items():
         flag = flag_for(name)
         if name == "values":

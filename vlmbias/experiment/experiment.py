@@ -54,7 +54,8 @@ class Experiment:
     """Runs conditions on stimuli, computing only the trials that its folder lacks.
 
     Creating it checks the call. Nothing is loaded or written until `run` has work to do. `options` are the fields of
-    `ModelOptions` and `ReadoutOptions`.
+    `ModelOptions` and `ReadoutOptions`. `reference_if_fitted` is the option `reference`, for a caller that has its own
+    use for that set under other readouts.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class Experiment:
         name: str | None = None,
         values: Mapping[str, object] | Sequence[str] | None = None,
         call: Call | None = None,
+        reference_if_fitted: StimulusSpec | None = None,
         **options: Any,
     ) -> None:
         model_options, readout_options = split_options(options)
@@ -84,7 +86,7 @@ class Experiment:
         values = read_values(values)
         self.folder = RunFolder(out or default_folder(model, self.stimuli.name, name, values))
         self.observer = open_observer(model, as_begun(self.folder, model, model_options))
-        self.readout = choose_readout(readout, self.observer, self.stimuli, readout_options)
+        self.readout = choose_readout(readout, self.observer, self.stimuli, readout_options, reference_if_fitted)
         self.computed = 0
         """How many trials it has computed, leaving out those that the folder had."""
         self._owns_observer = self.observer is not model

@@ -84,6 +84,7 @@ def measure(
         name=name,
         values=values,
         call=call,
+        reference_if_fitted=reference,
         **options,
     ) as experiment:
         conditions = measured_conditions(
@@ -179,8 +180,10 @@ def _examples(
 ) -> list[Shots | None]:
     """For each count, the examples of each cue. A count of 0 gives None."""
     if not any(counts):
-        if reference is not None or cues:
-            raise InputError(f"{'--shot-cue' if cues else '--reference'} has no effect without --shots.")
+        if cues:
+            raise InputError("--shot-cue has no effect without --shots.")
+        if reference is not None and not experiment.readout.kind.is_fitted:
+            raise InputError("--reference has no effect without --shots, or --readout nearest or linear.")
         return [None]
     drawn_from = experiment.stimuli if reference is None else load_stimuli(reference)
     cues = list(dict.fromkeys(cues or drawn_from.cues))

@@ -96,7 +96,8 @@ def _reader(condition: ConditionRecord, current: Readout) -> Readout | None:
     if kind.writes_caption:
         return None
     settings = {name: value for name, value in condition.settings.items() if name != "judge"}
-    options = ReadoutOptions(**{name: settings.get(name) for name in kind.options})
+    given: dict[str, Any] = settings | {"reference": current.options.reference}
+    options = ReadoutOptions(**{name: given.get(name) for name in kind.options})
     with contextlib.suppress(InputError):
         reader = choose_readout(kind.name, current.observer, current.stimuli, options)
         return reader if reader.settings() == settings else None

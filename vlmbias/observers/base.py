@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL.Image import Image
@@ -14,7 +14,7 @@ from vlmbias.interventions import Intervention, Kind, Site, in_effect
 from vlmbias.records import ObserverRecord
 from vlmbias.storage.files import seed_from
 
-ABILITIES = ("score_letters", "score_labels", "generate", "embed_images", "classify")
+ABILITIES = ("score_letters", "score_labels", "generate", "embed_images", "classify", "image_features")
 BLOCKED = "BLOCKED"
 """The reply, where a server has flagged a refusal or filtered the content."""
 
@@ -96,6 +96,17 @@ class Scores:
     response: str | None = None
 
 
+class LastLayer(NamedTuple):
+    """The linear map from an image's features to its logits."""
+
+    weight: np.ndarray
+    """Outputs x features."""
+    bias: np.ndarray
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.weight.T + self.bias
+
+
 @dataclass(frozen=True)
 class Comparison:
     """How far apart two ways of computing the same log-probabilities came out."""
@@ -118,6 +129,7 @@ class Observer:
     - `embed_images(images)`: a row for each image. It needs `embed_texts(texts)` and `logit_scale`, the factor from a
       cosine to a logit, beside it
     - `classify(images)`: a row of logits for each image, of the 1,000 ImageNet classes or else of `head_labels`
+    - `image_features(images)`: a row of features for each image, on which a readout can be fitted to reference images
 
     The first three answer every question about every image, as `result[image][question]`. None there stands for a
     request that failed: it is no trial, and is asked again on resume.

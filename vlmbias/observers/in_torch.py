@@ -1,27 +1,35 @@
 """What an observer can do whose model runs in torch in this process: take interventions, and show its insides."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import torch
 from PIL.Image import Image
 
 from vlmbias.errors import InputError
 from vlmbias.interventions import Intervention, Kind, Site
-from vlmbias.observers.base import Observer, Question
+from vlmbias.observers.base import Observer, Question, pixel_digest
 from vlmbias.observers.compute import border, soft_prompt
+from vlmbias.observers.compute.feature_cache import FeatureCache
 from vlmbias.observers.compute.hooks import Hooks
 from vlmbias.observers.compute.layers import Layers
 from vlmbias.observers.view import View
+from vlmbias.storage.files import content_key
 
 
 class TorchObserver(Observer):
     @property
+    def layers(self) -> Layers:
+        """The network, and its layers under the names that sites have. It loads the weights."""
+        self.load()
+        return self._hooks.layers
+
+    @property
     def sites(self) -> list[Site]:
         """Every place where a vector can be added or activations read, in the model's order. It loads the weights."""
-        self.load()
-        return [Site(name, role) for name, layer in self._hooks.layers.named.items() for role in layer.roles]
+        return [Site(name, role) for name, layer in self.layers.named.items() for role in layer.roles]
 
     def activations(self, images: Sequence[Image], question: Question, sites: Sequence[Site]) -> dict[Site, np.ndarray]:
         """Each site's output as images x channels: the mean over the tokens that have its role.
@@ -79,6 +87,23 @@ class TorchObserver(Observer):
     def _call_under(self, intervention: Intervention, method: str, *arguments: Any, **keywords: Any) -> Any:
         self.load()
         return self._hooks.run(intervention, partial(getattr(self, method), *arguments, **keywords))
+
+    def _cached_rows(self, identity: str, encode: Callable[[Sequence[Image]], Any], images: Sequence[Image]) -> Any:
+        """`encode`'s row for each image, from the feature cache where it is there. `identity` stands for `encode`."""
+        self.load()
+        keys = self._hooks.feature_keys([content_key(identity, pixel_digest(image)) for image in images])
+        if keys is None:
+            return encode(images)
+        found = {key: stored["embedding"].numpy() for key in keys if (stored := self._cache.get(key))}
+        if new := {key: image for key, image in zip(keys, images, strict=True) if key not in found}:
+            for key, embedding in zip(new, encode(list(new.values())), strict=True):
+                found[key] = embedding
+                self._cache.put(key, {"embedding": torch.from_numpy(embedding)})
+        return np.stack([found[key] for key in keys])
+
+    @cached_property
+    def _cache(self) -> FeatureCache:
+        return FeatureCache()
 
     @cached_property
     def _hooks(self) -> Hooks:

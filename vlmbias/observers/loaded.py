@@ -10,6 +10,7 @@ from vlmbias.observers.base import Observer
 from vlmbias.observers.checkpoints.finding import loaded_checkpoint
 from vlmbias.observers.compute.layers import Layers, classifier_layers, clip_layers, vlm_layers
 from vlmbias.observers.encoders.heads import WHAT_TO_GIVE
+from vlmbias.observers.opening import is_image_encoder
 from vlmbias.observers.vlm.network import is_encoder_decoder, language_model
 from vlmbias.options import ModelOptions
 
@@ -31,7 +32,7 @@ def from_loaded(model: Any, processor: Any, options: ModelOptions) -> Observer:
         from vlmbias.observers.encoders.timm import LoadedClassifier
 
         return LoadedClassifier(model, processor, options)
-    from vlmbias.observers.encoders.transformers import ClassifierObserver, ClipObserver
+    from vlmbias.observers.encoders.transformers import ClassifierObserver, ClipObserver, HeadlessObserver
     from vlmbias.observers.vlm.observer import VlmObserver
 
     takes_both = hasattr(processor, "image_processor") and hasattr(processor, "tokenizer")
@@ -43,11 +44,16 @@ def from_loaded(model: Any, processor: Any, options: ModelOptions) -> Observer:
         if not takes_both:
             raise InputError("A CLIP-like model needs its processor, as `AutoProcessor.from_pretrained` gives it.")
         return ClipObserver(loaded_checkpoint(model), options, (model, processor))
-    if any("ForImageClassification" in type(module).__name__ for module in model.modules()):
-        if not callable(processor):
-            raise InputError("A classifier needs its processor, as `AutoImageProcessor.from_pretrained` gives it.")
+    is_classifier = any("ForImageClassification" in type(module).__name__ for module in model.modules())
+    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+    config = {"model_type": inner.config.model_type, "architectures": [type(inner).__name__]}
+    if not is_classifier and not is_image_encoder(config):
+        raise InputError(f"A {type(model).__name__} is text-only or has a head for another task. {WHAT_TO_GIVE}")
+    if not callable(processor):
+        raise InputError("An image model needs its processor, as `AutoImageProcessor.from_pretrained` gives it.")
+    if is_classifier:
         return ClassifierObserver(loaded_checkpoint(model), options, (model, processor))
-    raise InputError(f"A {type(model).__name__} has no head that names an image. {WHAT_TO_GIVE}")
+    return HeadlessObserver(loaded_checkpoint(model), options, (inner.base_model, processor))
 
 
 def loaded_layers(model: Any) -> Layers:

@@ -1,6 +1,7 @@
 """From what the user calls a model to the observer for it."""
 
 import pkgutil
+from collections.abc import Mapping
 from typing import Any
 
 from vlmbias.errors import InputError, refuse_unknown
@@ -9,6 +10,7 @@ from vlmbias.observers.checkpoints.adapters import find_model
 from vlmbias.observers.checkpoints.finding import OPEN_CLIP_CONFIG, Checkpoint
 from vlmbias.observers.encoders.heads import WHAT_TO_GIVE
 from vlmbias.options import FOR_ENCODERS, ModelOptions
+from vlmbias.storage.files import user_path
 
 # Each is called with the name after its prefix and the options. They are imported on use, since some are extras.
 _BY_PREFIX = {
@@ -22,6 +24,12 @@ _BY_PREFIX = {
 _VLM = "vlmbias.observers.vlm.observer:VlmObserver"
 _CLIP = "vlmbias.observers.encoders.transformers:ClipObserver"
 _CLASSIFIER = "vlmbias.observers.encoders.transformers:ClassifierObserver"
+_HEADLESS = "vlmbias.observers.encoders.transformers:HeadlessObserver"
+_VISION_TOWER = "vlmbias.observers.vlm.vision_tower:VisionTower"
+
+VISION = "#vision"
+"""After a VLM's name, it means that VLM's vision tower alone."""
+_ENCODER_ENDINGS = ("Model", "WithProjection", "ForPreTraining", "ForMaskedImageModeling", "Backbone")
 
 
 def open_observer(model: Any, options: ModelOptions) -> Observer:
@@ -36,6 +44,8 @@ def open_observer(model: Any, options: ModelOptions) -> Observer:
         raise InputError("A model is a name, a folder, a loaded (model, processor) pair or a vlmbias.Observer.")
 
     prefix, name = split_prefix(model)
+    if model.endswith(VISION) and not user_path(name).exists():
+        return _vision_tower(model.removesuffix(VISION), options)
     if prefix in ("openai", "vllm"):
         options.refuse(("base_model", *FOR_ENCODERS), model)
     if prefix:
@@ -61,6 +71,25 @@ def split_prefix(model: str) -> tuple[str | None, str]:
     return prefix, name
 
 
+def is_image_encoder(config: Mapping[str, Any]) -> bool:
+    """Whether a config of transformers is that of a model that only turns an image into features."""
+    from transformers.models.auto import modeling_auto as auto
+
+    kind = str(config.get("model_type"))
+    is_tower = kind.endswith("_vision_model") and kind in auto.MODEL_MAPPING_NAMES
+    is_bare = all(name.endswith(_ENCODER_ENDINGS) for name in config.get("architectures") or ())
+    return is_bare and (is_tower or kind in auto.MODEL_FOR_IMAGE_MAPPING_NAMES)
+
+
+def _vision_tower(model: str, options: ModelOptions) -> Observer:
+    if prefix := split_prefix(model)[0]:
+        raise InputError(f"{VISION} is for a VLM that runs here through transformers, so it cannot follow {prefix}:.")
+    checkpoint = find_model(model, options.revision, options.base_model)
+    if "model_type" not in checkpoint.config or _transformers_kind(checkpoint) != _VLM:
+        raise InputError(f"{model} is no VLM, so leave out {VISION}. --readout nearest reads its image features.")
+    return pkgutil.resolve_name(_VISION_TOWER)(checkpoint, options)
+
+
 def _transformers_kind(checkpoint: Checkpoint) -> str:
     from transformers.models.auto import modeling_auto as auto
 
@@ -74,8 +103,10 @@ def _transformers_kind(checkpoint: Checkpoint) -> str:
         return _CLIP
     if own_code and any("vision" in key or "visual" in key for key in config):
         return _VLM
+    if is_image_encoder(config):
+        return _HEADLESS
     if kind in auto.MODEL_MAPPING_NAMES or kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
-        raise InputError(f"{checkpoint.name} ({kind}) is text-only or has no head that names an image. {WHAT_TO_GIVE}")
+        raise InputError(f"{checkpoint.name} ({kind}) is text-only or has a head for another task. {WHAT_TO_GIVE}")
     raise InputError(
         f"{checkpoint.name} is of the kind {kind!r}, which this version of transformers does not know. "
         "Upgrade transformers, or serve the model and use openai:NAME."

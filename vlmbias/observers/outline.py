@@ -5,13 +5,13 @@ from typing import Any
 from vlmbias.observers.base import Observer
 from vlmbias.observers.checkpoints.adapters import find_model
 from vlmbias.observers.checkpoints.finding import ADAPTER_CONFIG, CONFIG_FILES, OPEN_CLIP_CONFIG, find_checkpoint
-from vlmbias.observers.opening import split_prefix
+from vlmbias.observers.opening import VISION, split_prefix
 from vlmbias.options import ModelOptions
 from vlmbias.records import ADAPTER_BASE, ObserverRecord
 
 VLM = frozenset({"score_letters", "score_labels", "generate"})
-CLIP_LIKE = frozenset({"embed_images"})
-CLASSIFIER = frozenset({"classify"})
+CLIP_LIKE = frozenset({"embed_images", "image_features"})
+CLASSIFIER = frozenset({"classify", "image_features"})
 
 _BY_PREFIX = {"open_clip": CLIP_LIKE, "timm": CLASSIFIER, "torchvision": CLASSIFIER}
 
@@ -39,6 +39,8 @@ def outline(model: str, options: ModelOptions, held: ObserverRecord | None) -> O
     None if it takes the model's library to tell what kind it is, or whether it is the one that began the run.
     """
     prefix, name = split_prefix(model)
+    if name.endswith(VISION):
+        return None
     if prefix in _BY_PREFIX:
         # Only the library knows which files such a name stands for, and those on disk may have changed.
         is_from_disk = held is not None and str(held.revision).startswith("sha256:")

@@ -8,13 +8,13 @@ from typing import Any
 from PIL.Image import Image
 
 from vlmbias.errors import InputError, VlmbiasError
-from vlmbias.observers.base import Observer, Scores
+from vlmbias.observers.base import LastLayer, Observer, Scores
 from vlmbias.observers.encoders.heads import NAME_THE_HEAD
 from vlmbias.options import ReadoutOptions
 from vlmbias.readout_kinds import READOUTS
 from vlmbias.readouts.arrays import as_floats, library_of, log_softmax, logsumexp
 from vlmbias.readouts.base import Ask
-from vlmbias.readouts.scored import Scored
+from vlmbias.readouts.scored import OnFeatures
 from vlmbias.stimuli.cards import Card
 from vlmbias.stimuli.imagenet import CLASSES
 from vlmbias.stimuli.reading.codes import name_codes
@@ -23,7 +23,7 @@ from vlmbias.stimuli.sets import StimulusSet
 from vlmbias.storage.files import content_key
 
 
-class Classifier(Scored):
+class Classifier(OnFeatures):
     kind = READOUTS["classifier"]
 
     def __init__(self, observer: Observer, stimuli: StimulusSet, options: ReadoutOptions) -> None:
@@ -39,12 +39,27 @@ class Classifier(Scored):
         return ""
 
     def scores(self, images: Sequence[Image], asks: Sequence[Ask]) -> list[list[Scores | None]]:
+        return [[Scores(logp)] * len(asks) for logp in self.by_label(self.logits(images))]
+
+    def features(self, images: Sequence[Image]) -> Any:
+        return self.observer.image_features(images)
+
+    def last_layer(self, ask: Ask) -> LastLayer | None:
+        find = getattr(self.observer, "last_layer", None)
+        return find(self.stimuli.sample(None)[0].image()) if find else None
+
+    def logits(self, images: Sequence[Image]) -> Any:
+        """Of every class of the head."""
         (logits,) = as_floats(self.observer.classify(images))
         if (shape := tuple(logits.shape)) != (wanted := (len(images), self._outputs)):
             raise VlmbiasError(f"The observer gave logits of shape {shape}, not {wanted}. {NAME_THE_HEAD}")
+        return logits
+
+    def by_label(self, logits: Any) -> Any:
+        """The labels' log-probabilities, as images x labels."""
         # The softmax's denominator is the same for every label, so it cancels when they are normalised.
         means = [logsumexp(logits[:, own]) - math.log(len(own)) for own in self._classes]
-        return [[Scores(logp)] * len(asks) for logp in log_softmax(library_of(logits).stack(means, 1))]
+        return log_softmax(library_of(logits).stack(means, 1))
 
 
 def _of_imagenet(stimuli: StimulusSet) -> list[list[int]]:

@@ -9,7 +9,7 @@ from PIL.Image import Image
 
 from vlmbias.errors import VlmbiasError
 from vlmbias.interventions import Intervention
-from vlmbias.observers.base import Scores
+from vlmbias.observers.base import LastLayer, Scores
 from vlmbias.readouts.base import Answer, Ask, Readout
 
 
@@ -44,3 +44,15 @@ class Scored(Readout):
         best = int(np.nanargmax(logp))
         share = float(1 / np.nansum(np.exp(logp - logp[best])))
         return Answer(self.labels[best], share, scores.response, logp.tolist())
+
+
+class OnFeatures(Scored):
+    """Its scores come from logits, and those from one row of features for each image."""
+
+    @abstractmethod
+    def features(self, images: Sequence[Image]) -> Any:
+        """Images x features."""
+
+    @abstractmethod
+    def last_layer(self, ask: Ask) -> LastLayer | None:
+        """What makes the logits from the features. None if that is not one linear layer, or is not known."""

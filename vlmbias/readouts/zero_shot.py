@@ -8,15 +8,15 @@ import numpy as np
 from cachetools import LRUCache
 from PIL.Image import Image
 
-from vlmbias.errors import InputError, VlmbiasError
+from vlmbias.errors import InputError
 from vlmbias.interventions import Intervention, Role
-from vlmbias.observers.base import Observer, Question, Scores, pixel_digest
+from vlmbias.observers.base import LastLayer, Observer, Question, Scores, pixel_digest
 from vlmbias.observers.view import View
 from vlmbias.options import ReadoutOptions
 from vlmbias.readout_kinds import READOUTS
-from vlmbias.readouts.arrays import as_floats, library_of, log_softmax
+from vlmbias.readouts.arrays import as_floats, library_of, log_softmax, rows_from, unit
 from vlmbias.readouts.base import Ask
-from vlmbias.readouts.scored import Scored
+from vlmbias.readouts.scored import OnFeatures
 from vlmbias.stimuli.sets import StimulusSet
 
 _ENSEMBLE = "@imagenet"
@@ -24,7 +24,7 @@ _TEXTS_AT_ONCE = 16
 _CACHE_BYTES = 256 << 20
 
 
-class ZeroShot(Scored):
+class ZeroShot(OnFeatures):
     kind = READOUTS["zero-shot"]
 
     def __init__(self, observer: Observer, stimuli: StimulusSet, options: ReadoutOptions) -> None:
@@ -52,6 +52,13 @@ class ZeroShot(Scored):
         scaled = self.observer.logit_scale * embedded
         return [[Scores(log_softmax(each @ image)) for each in labels] for image in scaled]
 
+    def features(self, images: Sequence[Image]) -> Any:
+        return self._embed_images(images)
+
+    def last_layer(self, ask: Ask) -> LastLayer:
+        weight = self.observer.logit_scale * self._embed_labels(ask.wording.templates)
+        return LastLayer(weight, np.zeros(len(weight)))
+
     def _texts(self, templates: tuple[str, ...]) -> list[list[str]]:
         expanded = [each for t in templates for each in (_imagenet_templates() if t == _ENSEMBLE else [t])]
         return [[template.replace("{label}", label) for template in expanded] for label in self.labels]
@@ -60,26 +67,26 @@ class ZeroShot(Scored):
         change = self._change_to("prompt")
         if change and change.is_being_learned:
             return self._label_means(templates)
-        if (templates, change) not in self._label_embeddings:
+        if (key := (templates, _key_of(change))) not in self._label_embeddings:
             means = self._label_means(templates)
             if alike := np.argwhere(np.triu(means @ means.T > 1 - 1e-9, k=1)).tolist():
                 first, second = (self.labels[index] for index in alike[0])
                 raise InputError(f"{self.observer.record.model} cannot tell the labels {first!r} and {second!r} apart.")
-            self._label_embeddings[templates, change] = means
-        return self._label_embeddings[templates, change]
+            self._label_embeddings[key] = means
+        return self._label_embeddings[key]
 
     def _label_means(self, templates: tuple[str, ...]) -> Any:
         texts = [text for row in self._texts(templates) for text in row]
         starts = range(0, len(texts), _TEXTS_AT_ONCE)
         chunks = [_embed(self.observer.embed_texts, texts[start : start + _TEXTS_AT_ONCE]) for start in starts]
         each = library_of(*chunks).concatenate(chunks)
-        return _unit(each.reshape(len(self.labels), -1, each.shape[-1]).mean(1))
+        return unit(each.reshape(len(self.labels), -1, each.shape[-1]).mean(1))
 
     def _embed_images(self, images: Sequence[Image]) -> Any:
         change = self._change_to("image")
         if getattr(self.observer, "plain", False) or (change and change.is_being_learned):
             return _embed(self.observer.embed_images, images)
-        keys = [(pixel_digest(image), change) for image in images]
+        keys = [(pixel_digest(image), _key_of(change)) for image in images]
         found = {key: self._image_embeddings[key] for key in keys if key in self._image_embeddings}
         if new := {key: image for key, image in zip(keys, images, strict=True) if key not in found}:
             for key, row in zip(new, _embed(self.observer.embed_images, list(new.values())), strict=True):
@@ -95,17 +102,13 @@ class ZeroShot(Scored):
         return intervention if intervention and any(site.role in roles for site in intervention.sites) else None
 
 
+def _key_of(change: Intervention | None) -> Hashable:
+    """The intervention itself would keep its values in memory, and those may be a layer's weights."""
+    return change and (change.digest, change.strength)
+
+
 def _embed(method: Callable[..., Any], items: Sequence[object]) -> Any:
-    (embeddings,) = as_floats(method(items))
-    if embeddings.ndim != 2 or len(embeddings) != len(items):
-        raise VlmbiasError(f"The observer gave embeddings of shape {embeddings.shape} for {len(items)} inputs.")
-    return _unit(embeddings)
-
-
-def _unit(rows: Any) -> Any:
-    """An embedding that is zero or has overflowed becomes NaN, and so an invalid trial."""
-    with np.errstate(invalid="ignore"):
-        return rows / library_of(rows).linalg.norm(rows, axis=-1, keepdims=True)
+    return unit(rows_from(method, items))
 
 
 @cache

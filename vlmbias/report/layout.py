@@ -30,6 +30,7 @@ SECTIONS = (
     "perturbations",
     "probes",
     "steering",
+    "inside",
     "gallery",
     "methods",
 )

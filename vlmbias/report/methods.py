@@ -38,7 +38,10 @@ _INTERVENTIONS = {
 _IN_SOME = " in some conditions"
 _ENSEMBLES = {"@imagenet": "the ensemble of OpenAI's ImageNet templates"}
 # Digests, which tell a reader nothing, and an endpoint's address, which is often private.
-_UNSAID = ("chat_template", "processor", "address", "imagenet", "named_head", "head_labels", "answer_prefix")
+_UNSAID = (
+    *("chat_template", "processor", "address", "imagenet", "named_head", "head_labels", "answer_prefix"),
+    "reference_digest",
+)
 
 
 @dataclass(frozen=True)

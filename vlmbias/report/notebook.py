@@ -12,6 +12,7 @@ from vlmbias.analysis import Result
 from vlmbias.analysis.notes import interval_note
 from vlmbias.analysis.result import FactorEffect
 from vlmbias.errors import InputError, refuse_unknown
+from vlmbias.inside.results import Inspection
 from vlmbias.model_vs_human import Benchmark
 from vlmbias.probes import ProbeResults
 from vlmbias.public_names import public_name
@@ -19,6 +20,7 @@ from vlmbias.report import result_tables
 from vlmbias.report.benchmark_sections import benchmark_sections
 from vlmbias.report.benchmarks import gather_benchmarks
 from vlmbias.report.exhibits import Exhibit, Section, merged_warnings
+from vlmbias.report.inside_sections import inside_section
 from vlmbias.report.layout import Layout
 from vlmbias.report.page import environment
 from vlmbias.report.plots.overview import overview_figure
@@ -33,7 +35,7 @@ from vlmbias.storage.own_files import save_own
 
 _WIDTHS = (2, 30)  # inches
 
-Shown = Results | Comparisons | ProbeResults | Steering | Benchmark
+Shown = Results | Comparisons | ProbeResults | Steering | Benchmark | Inspection
 
 
 def as_html(found: Shown) -> str:
@@ -75,6 +77,8 @@ def _png(figure: Figure) -> tuple[bytes, dict[str, int]]:
 
 
 def _sections(found: Shown) -> list[Section]:
+    if isinstance(found, Inspection):
+        return [inside_section(found, public_name(found.model))]
     if isinstance(found, Steering):
         return [steering_section([(public_name(found.neutral.model or ""), found.search)])]
     if isinstance(found, Benchmark):

@@ -63,6 +63,7 @@ def sections(inference: Inference, gallery: Gallery | None, *, reference: bool) 
         "perturbations": lambda: [_perturbations(chapter)],
         "probes": lambda: probe_sections(chapter.probes),
         "steering": lambda: [steering_section(chapter.searches)],
+        "inside": list,  # a chapter of its own
         "gallery": lambda: [Section("Gallery", gallery=gallery, notes=gallery.notes if gallery else [])],
         "methods": lambda: [Section("Methods", methods=[*methods(chapter), *shared_methods(inference)])],
     }

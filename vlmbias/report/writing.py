@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from vlmbias.analysis.groups import group_columns
 from vlmbias.errors import InputError, at_least, refuse_unknown
+from vlmbias.inside.results import Inspection
 from vlmbias.model_vs_human import Benchmark
 from vlmbias.probes import ProbeResults
 from vlmbias.report.benchmark_sections import benchmark_chapter
@@ -17,6 +20,7 @@ from vlmbias.report.exhibits import Exhibit, Section
 from vlmbias.report.gallery import galleries
 from vlmbias.report.gathering import gather, named_inputs
 from vlmbias.report.inference import Inference
+from vlmbias.report.inside_sections import inside_chapter, is_only_inspection
 from vlmbias.report.layout import read_layout
 from vlmbias.report.page import SIGNATURE, page
 from vlmbias.report.plots.style import FIGURE_FORMATS, paper_style, rendered
@@ -36,7 +40,7 @@ log = logging.getLogger(__name__)
 
 FORMATS = (*FIGURE_FORMATS, *TABLE_FORMATS)
 
-Reportable = Input | ProbeResults | Steering | Benchmark
+Reportable = Input | ProbeResults | Steering | Benchmark | Inspection
 
 
 @dataclass(frozen=True)
@@ -91,9 +95,10 @@ def write_report(
     at_least(0, gallery=gallery)
     thumbnails = Thumbnails([stimuli] if isinstance(stimuli, str | Path) else stimuli, all_images=all_images)
     names = [names] if isinstance(names, str) else names
-    inputs = named_inputs(sources, names)
+    inputs = given = named_inputs(sources, names)
     benchmarks = [each for each in inputs if is_benchmark(each[0])]
     inputs = [each for each in inputs if not any(each is other for other in benchmarks)]
+    inputs = [each for each in inputs if not is_only_inspection(each[0])]
     plan = read_layout(layout, title=title, by=by, against=against, baseline=isinstance(baseline, str) and baseline)
     split = (effect.by for each, _ in inputs if isinstance(each, Results) for effect in each.factors)
     plan = plan.model_copy(update={"by": plan.by or tuple(dict.fromkeys(split))})
@@ -106,11 +111,13 @@ def write_report(
                 benchmarks, plan, calibrate=calibrate, reparse=reparse, reference=reference
             )
             parts, known = [benchmark_chapter(found, plan)], known | also_known
-        plan.warn_of_unused(known)
+        inside, models = inside_chapter(given, plan)
+        plan.warn_of_unused(known | models)
         inferences = [Inference(chapter, plan, run) for chapter in chapters]
-        _refuse_what_fits_nothing(inferences or [Inference(parts[0][0], plan, run)])
+        _refuse_what_fits_nothing(inferences or [Inference(Chapter("", (), pd.DataFrame()), plan, run)])
         shown = galleries(chapters, thumbnails, gallery if "gallery" in plan.sections else 0)
         parts += [(each.chapter, sections(each, shown.get(each.chapter), reference=reference)) for each in inferences]
+        parts += [inside] if inside else []
         exhibits = _named_exhibits(parts)
         for exhibit in exhibits:
             _make_files(exhibit, kinds)

@@ -34,6 +34,8 @@ from vlmbias.trials import ABSENT, CUE, DISPLAY, FLAGS, LOGP, Block, Origin
 
 log = logging.getLogger(__name__)
 
+INSIDE = "inside"
+"""The subfolder that holds what `inspect` and `competence` found."""
 _KEPT = "What was saved before is kept."
 _CUT = "-cut"
 """In the name of a part that no longer holds the very batch that the model was given."""
@@ -293,7 +295,7 @@ class RunFolder:
 
     def _check_unused(self) -> None:
         refuse_file_in_the_way(self.path)
-        names = [path.name for path in self.path.glob("*") if not is_clutter(path.name)]
+        names = [path.name for path in self.path.glob("*") if not is_clutter(path.name) and path.name != INSIDE]
         # Another process may be starting the run at this moment, and it writes run.json first.
         if names and not self.exists:
             raise InputError(f"{self.path} holds other files ({min(names)}) and no run.json. Choose another --out.")

@@ -59,7 +59,10 @@ class Session:
 
     @cached_property
     def trials_key(self) -> str:
-        return trials_key(self.settings, self.experiment.readout.options, self.split.record, self.experiment.edition)
+        readout = self.experiment.readout
+        # A reference set counts by what it holds, and not by where it lies.
+        options = replace(readout.options, reference=readout.settings().get("reference_digest"))
+        return trials_key(self.settings, options, self.split.record, self.experiment.edition)
 
     def key(self, *more: object) -> str:
         """`more` is whatever decides a search's course besides the settings, as JSON-like values."""

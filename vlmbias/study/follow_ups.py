@@ -32,6 +32,8 @@ def follow_up(
     keywords: dict[str, Any] = {key: value for key, value in entry.options.items() if key not in unused}
     keywords |= entry.model_dump(include={"limit", "seed", "values"}) | task.model_dump(exclude_none=True)
     keywords |= {"model": entry.model, "stimuli": spec, "readout": readout, "cues": cues}
+    if READOUTS[readout].is_fitted:
+        keywords["reference"] = entry.reference
     folder = order.folder_for(stimuli.name)
     if isinstance(task, Probe):
         from vlmbias.probes import probe

@@ -99,11 +99,17 @@ def _with_observers(order: Order, sets: Sequence[_Set]) -> Generator[tuple[_Set,
         with ExitStack() as opened:
             model = None
             for each in group:
-                if order.mode == "count" and not order.entry.intervene and (outline := _stand_in(name, options, each)):
+                needs_model = order.mode != "count" or order.entry.intervene or _may_be_fitted(order.entry)
+                if not needs_model and (outline := _stand_in(name, options, each)):
                     yield each, outline
                 else:
                     model = model or opened.enter_context(closing(open_observer(name, options)))
                     yield each, model
+
+
+def _may_be_fitted(entry: Entry) -> bool:
+    """An outline cannot tell a classifier of timm from an encoder with no head."""
+    return entry.reference is not None and not entry.shots
 
 
 def _stand_in(model: str, options: ModelOptions, shown: _Set) -> Outline | None:
@@ -122,7 +128,7 @@ def _readouts(entry: Entry, observer: Observer, stimuli: StimulusSet, progress: 
     """The listed readouts that the model can serve. If there is none, as for a CLIP among VLMs, its own default."""
     served = [name for name in entry.readouts if READOUTS[name].is_served_by(observer.abilities)]
     progress.skip([name for name in entry.readouts if name not in served])
-    return served or [choose_readout(None, observer, stimuli, ReadoutOptions()).kind.name]
+    return served or [choose_readout(None, observer, stimuli, ReadoutOptions(), entry.reference).kind.name]
 
 
 def _experiment(order: Order, observer: Observer, shown: _Set, readout: str) -> Experiment:
@@ -135,6 +141,7 @@ def _experiment(order: Order, observer: Observer, shown: _Set, readout: str) -> 
         "seed": entry.seed,
         "name": entry.series,
         "values": entry.values,
+        "reference_if_fitted": entry.reference,
     }
     return (_Count if order.mode == "count" else Experiment)(observer, shown.stimuli, **own, **taken)
 
@@ -160,7 +167,7 @@ def _unused_keys(entry: Entry, readouts: set[str]) -> list[str]:
     if (entry.orders or 1) > 1 and not any(READOUTS[name].lists_options for name in readouts):
         unused.append("orders")
     if not any(READOUTS[name].takes_turns for name in readouts):
-        unused += [key for key in _CONVERSATION_KEYS if getattr(entry, key)]
+        unused += [key for key in _CONVERSATION_KEYS if getattr(entry, key) and key not in taken]
     if entry.repeats > 1 and not ("temperature" in taken and entry.options.get("temperature")):
         unused.append("repeats")
     return unused
@@ -177,6 +184,7 @@ def _step(experiment: Experiment, order: Order, interventions: Sequence[Interven
     orders = entry.orders if readout.kind.lists_options else 1
     repeats = entry.repeats if readout.samples else 1
     keys = {"perturb", "stored_size", *(_CONVERSATION_KEYS if readout.kind.takes_turns else ())}
+    keys |= {"reference"} if readout.kind.is_fitted else set()
     asked: dict[str, Any] = entry.model_dump(include=keys) | {"repeats": repeats}
     conditions = measured_conditions(experiment, prompt=prompts, orders=orders, **asked)
     conditions, shown = intervened(experiment, conditions, interventions, include_learned=entry.include_learned)

@@ -137,9 +137,9 @@ def test_a_thousand_classes_in_another_order_are_not_read_by_position(stimuli, t
 
 def test_a_model_with_no_head_is_told_what_to_do(stimuli, tmp_path):
     encoders.timm_classifier(tmp_path / "timm", classes=0)
-    tower = encoders.hf_classifier(["a"])[0].resnet
-    for given in (tmp_path / "timm", encoders.saved(tmp_path / "tower", tower), (tower, None)):
-        with pytest.raises(InputError, match=r"no head.*Train a head on it"):
+    model, processor = encoders.hf_classifier(["a"])
+    for given in (tmp_path / "timm", encoders.saved(tmp_path / "tower", model.resnet), (model.resnet, processor)):
+        with pytest.raises(InputError, match="Give those with --reference"):
             vlmbias.measure(given, stimuli)
 
 

@@ -82,7 +82,8 @@ class Hooks:
         """The keys under which images' features are cached in this call, or None if they must not be."""
         if self.intervention is None or self.unchanged_depth is None:
             return plain_keys
-        if self.intervention.is_being_learned:
+        # Other weights are mostly tried once, and their features would push the plain model's out.
+        if self.intervention.is_being_learned or self.intervention.kind == "weights":
             return None
         return [content_key(key, self.intervention.record) for key in plain_keys]
 

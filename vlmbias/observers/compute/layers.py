@@ -121,10 +121,10 @@ def _stages(network: nn.Module) -> list[nn.Module]:
     if heaviest and _size(heaviest) >= share * sum(map(_size, body)):
         return _members(heaviest)
     stages = []
-    for child in filter(_body, body):  # a lone convolution or norm is no stage
+    for child in filter(_body, body):  # a lone convolution or norm is a stage only where there is no other
         inner = _body(child)[0] if len(_body(child)) == 1 and not isinstance(child, _CONTAINERS) else child
         stages += _members(inner) if isinstance(inner, _CONTAINERS) else [child]
-    return stages
+    return stages or body
 
 
 def _body(module: nn.Module) -> list[nn.Module]:

@@ -1,4 +1,4 @@
-"""What CLIP-like models and classifiers share: one small torch network on one device."""
+"""What CLIP-like models, classifiers and encoders with no head share: one small torch network on one device."""
 
 import contextlib
 import re
@@ -16,17 +16,15 @@ from vlmbias.observers.base import Question, pixel_digest
 from vlmbias.observers.checkpoints.finding import loading
 from vlmbias.observers.checkpoints.identity import loaded_revisions
 from vlmbias.observers.compute.devices import choose_device, working_devices
-from vlmbias.observers.compute.feature_cache import FeatureCache, feature_identity
+from vlmbias.observers.compute.feature_cache import feature_identity
 from vlmbias.observers.compute.head_start import HeadStart
 from vlmbias.observers.compute.kernels import tuned_kernels
 from vlmbias.observers.compute.layers import Layers, classifier_layers, clip_layers
 from vlmbias.observers.compute.precision import Overflow, full_float32
 from vlmbias.observers.compute.soft_prompt import spelling_tokens
-from vlmbias.observers.encoders.heads import given_labels, read_head
-from vlmbias.observers.encoders.whole_images import FRAMED, without_crop
 from vlmbias.observers.in_torch import TorchObserver
 from vlmbias.options import FOR_ANY_MODEL, ModelOptions
-from vlmbias.records import WHOLE_IMAGE, ObserverRecord, is_commit
+from vlmbias.records import ObserverRecord, is_commit
 from vlmbias.storage.files import content_key
 
 _HONOURED = {"revision", "dtype", "device", *FOR_ANY_MODEL}
@@ -98,6 +96,11 @@ class EncoderObserver(TorchObserver):
                 batches.append(self._hooks.pooled(sites, len(batch), partial(self._encode, batch)))
         return {site: np.concatenate([batch[site] for batch in batches]) for site in sites}
 
+    def image_features(self, images: Sequence[Image]) -> Any:
+        """They go into the feature cache, unless the model is a user's."""
+        encode = partial(self._encoded, self._features)
+        return encode(images) if self.plain or not self.is_pinned else self._cached_rows(self._identity, encode, images)
+
     def _build(self) -> Any:
         raise NotImplementedError
 
@@ -105,16 +108,24 @@ class EncoderObserver(TorchObserver):
         """A row of embeddings or logits for each image. It is called within `_inference`."""
         return self.network(self._pixels(images))
 
-    def _encoded(self, images: Sequence[Image]) -> Any:
-        """`_encode` as an array. Under an intervention, the blocks before its first site see each image once."""
+    def _features(self, images: Sequence[Image]) -> torch.Tensor:
+        """As `_encode`, but short of any head."""
+        return self._encode(images)
+
+    def _encoded(self, encode: Callable[[Sequence[Image]], torch.Tensor], images: Sequence[Image]) -> Any:
+        """`encode` as an array. Under an intervention, the blocks before its first site see each image once."""
         with self._inference():
             if self.plain or not self._hooks.unchanged_depth:
-                return as_array(self._encode(images))
-            return as_array(self._head_start.run(self._encode, images, [pixel_digest(image) for image in images]))
+                return as_array(encode(images))
+            return as_array(self._head_start.run(encode, images, [pixel_digest(image) for image in images]))
 
     @cached_property
     def _head_start(self) -> HeadStart:
         return HeadStart(self._hooks)
+
+    @cached_property
+    def _identity(self) -> str:
+        return feature_identity(self.record.model_dump(), self.device.type)
 
     @property
     def _dtype_name(self) -> str:
@@ -133,6 +144,9 @@ class EncoderObserver(TorchObserver):
             for module in training:
                 module.training = True
 
+    def _find_layers(self) -> Layers:
+        return classifier_layers(self.network)
+
     def _placed(self, tensor: Any) -> Any:
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
 
@@ -140,45 +154,8 @@ class EncoderObserver(TorchObserver):
         return self._placed(torch.stack([self._transform(image) for image in images]))
 
 
-class Classifier(EncoderObserver):
-    """A subclass calls `_read_head` when it is created."""
-
-    own_options: tuple[str, ...] = ("head_labels",)
-    _without_crop: Any = None
-
-    @property
-    def record(self) -> ObserverRecord:
-        whole = {WHOLE_IMAGE: True} if self.options.whole_image else {}
-        return super().record.model_copy(update={"preprocessing": super().record.preprocessing | whole})
-
-    def classify(self, images: Sequence[Image]) -> Any:
-        return self._encoded(images)[:, self._skipped :]
-
-    def _pixels(self, images: Sequence[Image]) -> Any:
-        return self._placed(torch.stack([self._preprocessing_for(image, self._transform)(image) for image in images]))
-
-    def _preprocessing_for(self, image: Image, usual: Any) -> Any:
-        if not self.options.whole_image or image.size != FRAMED:
-            return usual
-        if self._without_crop is None:
-            self._without_crop = without_crop(usual, self._pixels_by, self.name)
-        return self._without_crop
-
-    def _pixels_by(self, preprocessing: Any, image: Image) -> torch.Tensor:
-        return preprocessing(image)
-
-    def _find_layers(self) -> Layers:
-        return classifier_layers(self.network)
-
-    def _read_head(self, count: int | None, saved_names: Any) -> None:
-        given = given_labels(self.options.head_labels)
-        self.head_labels, self._skipped = read_head(self.name, count, saved_names, given)
-        if given:  # no revision pins these
-            self.preprocessing = self.preprocessing | {"head_labels": content_key(given)[:12]}
-
-
 class ClipLike(EncoderObserver):
-    """Images' embeddings go into the feature cache, unless the model is a user's."""
+    """An image's features are its embedding."""
 
     @property
     def logit_scale(self) -> float:
@@ -186,18 +163,7 @@ class ClipLike(EncoderObserver):
             return float(network.logit_scale.exp() if hasattr(network, "logit_scale") else 1 / network.temperature)
 
     def embed_images(self, images: Sequence[Image]) -> Any:
-        if self.plain or not self.is_pinned:
-            return self._encoded(images)
-        self.load()
-        keys = self._hooks.feature_keys([content_key(self._identity, pixel_digest(image)) for image in images])
-        if keys is None:
-            return self._encoded(images)
-        found = {key: stored["embedding"].numpy() for key in keys if (stored := self._cache.get(key))}
-        if new := {key: image for key, image in zip(keys, images, strict=True) if key not in found}:
-            for key, embedding in zip(new, self._encoded(list(new.values())), strict=True):
-                found[key] = embedding
-                self._cache.put(key, {"embedding": torch.from_numpy(embedding)})
-        return np.stack([found[key] for key in keys])
+        return self.image_features(images)
 
     def embed_texts(self, texts: Sequence[str]) -> Any:
         raise NotImplementedError
@@ -226,14 +192,6 @@ class ClipLike(EncoderObserver):
     def _tokens(self, text: str) -> list[int]:
         """Those that the text tower reads, with or without its control tokens."""
         raise NotImplementedError
-
-    @cached_property
-    def _cache(self) -> FeatureCache:
-        return FeatureCache()
-
-    @cached_property
-    def _identity(self) -> str:
-        return feature_identity(self.record.model_dump(), self.device.type)
 
 
 def as_array(tensor: Any) -> Any:

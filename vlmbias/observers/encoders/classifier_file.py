@@ -4,8 +4,7 @@ from typing import Any
 
 from vlmbias.errors import InputError, refuse_unknown
 from vlmbias.observers.checkpoints.finding import weights_digest
-from vlmbias.observers.encoders.base import Classifier
-from vlmbias.observers.encoders.heads import NO_HEAD
+from vlmbias.observers.encoders.classifier import Classifier
 from vlmbias.observers.encoders.preprocessing import Settings, narrowed, parse_preprocess, settle
 from vlmbias.observers.encoders.weights_file import WeightsFile
 from vlmbias.options import FOR_WEIGHTS_FILES, ModelOptions
@@ -38,12 +37,13 @@ class ClassifierFile(Classifier):
         # Some architectures differ only in their activation or strides, and would take each other's weights.
         if self.trained_as != self.architecture and self.trained_as in known:
             raise InputError(f"{path} was trained as {self.trained_as}, not {self.architecture}. Give that name.")
-        if (head := self._head_weight()) not in self.file.tensors:
+        if (head := self._head_weight()) not in self.file.tensors and not self._is_encoder_alone():
             raise InputError(
-                f"{path} lacks {head}, so it has no head, or is no {self.architecture} of {self.backend}. {NO_HEAD} "
-                "For a head of your own design, pass the loaded model to vlmbias.measure."
+                f"{path} lacks {head}, and is no {self.architecture} of {self.backend} with a head. Give an encoder "
+                "with no head as timm:ARCH/FILE, with that architecture's weights and no others. For a head of your "
+                "own design, pass the loaded model to vlmbias.measure."
             )
-        self.outputs = len(self.file.tensors[head])
+        self.outputs = len(self.file.tensors.get(head, ()))
         spelling = f"{self.backend}:{self.architecture}.TAG/{path}"
         self.settings = settle(self._saved_settings() | self._given, tags, path, spelling, usual=_FRAMING)
         self._check_size()
@@ -56,6 +56,10 @@ class ClassifierFile(Classifier):
     def _head_weight(self) -> str:
         """The name of the last layer's weight."""
         raise NotImplementedError
+
+    def _is_encoder_alone(self) -> bool:
+        """Whether the file holds the architecture without its head, and that can be run."""
+        return False
 
     def _tags(self) -> dict[str, Settings]:
         """The preprocessing of each of the architecture's pretrained weights, the usual ones first."""

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from vlmbias.errors import InputError, first_line
 from vlmbias.stimuli.imagenet import CLASSES, ids, lemmas
@@ -15,20 +15,23 @@ from vlmbias.storage.text import read_text
 log = logging.getLogger(__name__)
 
 NAME_THE_HEAD = "Name its outputs, in the order of training, with --head-labels cat,dog,… or --head-labels FILE."
-NO_HEAD = (
-    "An image encoder alone gives no answer. Train a head on it and save the whole classifier, or wrap it in a "
-    "vlmbias.Observer. If it is half of a CLIP-like model, give the whole of that."
+WHAT_TO_GIVE = (
+    "Give a vision-language model, a CLIP-like model, a classifier or an image encoder, or wrap it in a "
+    "vlmbias.Observer."
 )
-WHAT_TO_GIVE = f"Give a vision-language model, a CLIP-like model or a classifier. {NO_HEAD}"
 
 
-def read_head(model: str, count: int | None, saved: Any, given: list[str]) -> tuple[tuple[str, ...] | None, int]:
-    """The name of each output, or None for ImageNet-1k, and how many outputs come before the first class.
+class Head(NamedTuple):
+    names: tuple[str, ...] | None
+    """Of each output. None stands for ImageNet-1k."""
+    skipped: int = 0
+    """How many outputs come before the first class."""
 
-    `count` is the number of outputs if it is known. `saved` are the model's own names, and `given` the user's.
-    """
+
+def read_head(model: str, count: int | None, saved: Any, given: list[str]) -> Head:
+    """`count` is the number of outputs if it is known. `saved` are the model's own names, and `given` the user's."""
     if count == 0:
-        raise InputError(f"{model} has no head that names an image. {NO_HEAD}")
+        raise InputError(f"{model} has no head, so it has no outputs to name.")
     if given and count not in (None, len(given)):
         raise InputError(f"--head-labels gives {len(given)} names, and {model} has a head of {count} classes.")
     names = given or _in_output_order(saved, model)
@@ -41,9 +44,9 @@ def read_head(model: str, count: int | None, saved: Any, given: list[str]) -> tu
         if count not in (None, CLASSES) or len(names) not in (0, CLASSES + 1):
             named = f"names {len(names)}" if names else "does not name them"
             raise InputError(f"{model} has a head of {count} classes, and {named}. {NAME_THE_HEAD}")
-        return None, 0
+        return Head(None)
     skipped = int(names[0] == "background")  # MobileNet and other ports from TensorFlow
-    return (None, skipped) if _is_imagenet(names[skipped:]) else (tuple(names), 0)
+    return Head(None, skipped) if _is_imagenet(names[skipped:]) else Head(tuple(names))
 
 
 def given_labels(head_labels: Sequence[str]) -> list[str]:

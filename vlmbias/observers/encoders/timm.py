@@ -1,4 +1,4 @@
-"""Classifiers through timm, and loaded ones of the same form, such as torchvision's."""
+"""Classifiers and encoders through timm, and loaded ones of the same form, such as torchvision's."""
 
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +10,15 @@ import torch
 from vlmbias.errors import InputError, unknown
 from vlmbias.observers.checkpoints import finding
 from vlmbias.observers.checkpoints.adapters import find_model
-from vlmbias.observers.encoders.base import Classifier, processing_digest
+from vlmbias.observers.encoders.base import processing_digest
+from vlmbias.observers.encoders.classifier import Classifier
 from vlmbias.observers.encoders.classifier_file import ClassifierFile
 from vlmbias.observers.encoders.preprocessing import Settings, checked
 from vlmbias.options import ModelOptions
 from vlmbias.storage.files import user_path
 
 _USUAL_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
+_HEADS = ("fc", "head", "heads", "classifier")
 _SETTINGS = ("crop_pct", "crop_mode", "interpolation", "mean", "std")
 
 
@@ -66,6 +68,10 @@ class TimmFile(ClassifierFile):
     def _head_weight(self) -> str:
         head = self._default.get("classifier") or "head"
         return f"{head if isinstance(head, str) else head[0]}.weight"
+
+    def _is_encoder_alone(self) -> bool:
+        network = timm.create_model(self.architecture, **self._model_arguments() | {"num_classes": 0})
+        return dict(network.named_parameters()).keys() <= self.file.tensors.keys() <= network.state_dict().keys()
 
     def _tags(self) -> dict[str, Settings]:
         configs = timm.models.get_arch_pretrained_cfgs(self.architecture)
@@ -117,7 +123,7 @@ class TimmFile(ClassifierFile):
 
 
 class LoadedClassifier(Classifier):
-    """A module from pixels to logits. A timm model may come with no transform, since it knows its own."""
+    """A module from pixels to logits or features. A timm model may come with no transform, since it knows its own."""
 
     backend = "torch"
 
@@ -130,6 +136,8 @@ class LoadedClassifier(Classifier):
             raise InputError("Give a classifier as (model, transform), where the transform makes a tensor of an image.")
         layers = [layer for layer in network.modules() if isinstance(layer, torch.nn.Linear)]
         count = getattr(network, "num_classes", layers[-1].out_features if layers else None)
+        if any(isinstance(getattr(network, name, None), torch.nn.Identity) for name in _HEADS):
+            count = 0
         self._transform = transform
         self.preprocessing = processing_digest(transform)
         # A head that was replaced by hand leaves `num_classes` as it was, so given names are checked on the logits.

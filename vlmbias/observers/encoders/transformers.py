@@ -1,13 +1,21 @@
-"""Classifiers through transformers, and CLIP, SigLIP and their kin."""
+"""Classifiers and encoders with no head through transformers, and CLIP, SigLIP and their kin."""
 
+import inspect
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from PIL.Image import Image
-from transformers import AutoConfig, AutoModelForImageClassification, AutoModelForZeroShotImageClassification
+from transformers import (
+    MODEL_MAPPING,
+    AutoConfig,
+    AutoModel,
+    AutoModelForImageClassification,
+    AutoModelForZeroShotImageClassification,
+)
 
 from vlmbias.errors import InputError
 from vlmbias.observers.base import Question
@@ -15,8 +23,10 @@ from vlmbias.observers.checkpoints.finding import Checkpoint
 from vlmbias.observers.checkpoints.identity import checkpoint_revisions
 from vlmbias.observers.checkpoints.pretrained import adapter_weights, load_network
 from vlmbias.observers.checkpoints.processors import load_part, load_processor
+from vlmbias.observers.compute.patching import replaced
 from vlmbias.observers.control_tokens import refuse_control_tokens
-from vlmbias.observers.encoders.base import Classifier, ClipLike, EncoderObserver, as_array, processing_digest
+from vlmbias.observers.encoders.base import ClipLike, EncoderObserver, as_array, processing_digest
+from vlmbias.observers.encoders.classifier import Classifier, pooled
 from vlmbias.options import ModelOptions
 from vlmbias.stimuli.imagenet import CLASSES
 
@@ -51,7 +61,55 @@ class _FromCheckpoint(EncoderObserver):
         return {name: self._placed(value) for name, value in inputs.items()}
 
 
-class ClassifierObserver(_FromCheckpoint, Classifier):
+class _ImagesAlone(_FromCheckpoint, Classifier):
+    """A model that is given no text."""
+
+    def _inputs(self, images: Sequence[Image]) -> dict[str, Any]:
+        if not self.options.whole_image:
+            return super()._inputs(images)
+        pixels = [self._pixels_by(self._preprocessing_for(image, self._processor), image) for image in images]
+        return {"pixel_values": self._placed(torch.stack(pixels))}
+
+    def _pixels_by(self, preprocessing: Any, image: Image) -> torch.Tensor:
+        return preprocessing(images=[image], return_tensors="pt")["pixel_values"][0]
+
+    @cached_property
+    def _processor(self) -> Any:
+        return load_part("AutoImageProcessor", self._checkpoint, self._trusts_code)
+
+
+class HeadlessObserver(_ImagesAlone):
+    """An encoder such as DINOv2 or MAE."""
+
+    def __init__(self, checkpoint: Checkpoint, options: ModelOptions, loaded: tuple[Any, Any] | None = None) -> None:
+        super().__init__(checkpoint, options, loaded)
+        self._read_head(0, None)
+
+    def _encode(self, images: Sequence[Image]) -> Any:
+        """Its own pooled output if it has one, or else its class token, or else the mean of its last layer."""
+        with ExitStack() as patches:
+            for masker in (module for module in self.network.modules() if hasattr(module, "random_masking")):
+                # MAE hides three quarters of the patches at random, even in evaluation.
+                patches.enter_context(replaced(masker, "random_masking", lambda tokens, *_: (tokens, None, None)))
+            output = self.network(**self._inputs(images))
+        if output.get("pooler_output") is not None and not self._has_optional_pooler(type(self.network)):
+            return output.pooler_output
+        has_class_token = any(name.endswith("cls_token") for name, _ in self.network.named_parameters())
+        return output.last_hidden_state[:, 0] if has_class_token else pooled(output.last_hidden_state)
+
+    def _build(self) -> Any:
+        _ = self._processor  # a folder that lacks it must fail before a run is begun
+        config = (self._checkpoint.base or self._checkpoint).load(AutoConfig, self._trusts_code)
+        has_pooler = self._has_optional_pooler(MODEL_MAPPING[type(config)])
+        return self._load(AutoModel, **({"add_pooling_layer": False} if has_pooler else {}))
+
+    @staticmethod
+    def _has_optional_pooler(kind: type) -> bool:
+        """Such as ViT's, which pretraining leaves random, and which many checkpoints lack."""
+        return "add_pooling_layer" in inspect.signature(kind).parameters
+
+
+class ClassifierObserver(_ImagesAlone):
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, loaded: tuple[Any, Any] | None = None) -> None:
         super().__init__(checkpoint, options, loaded)
         config = checkpoint.config  # that of a model of timm in transformers' wrapper has timm's keys
@@ -65,23 +123,13 @@ class ClassifierObserver(_FromCheckpoint, Classifier):
         self._read_head(count, names)
 
     def _encode(self, images: Sequence[Image]) -> Any:
-        if not self.options.whole_image:
-            return self.network(**self._inputs(images)).logits
-        pixels = [self._pixels_by(self._preprocessing_for(image, self._processor), image) for image in images]
-        return self.network(pixel_values=self._placed(torch.stack(pixels))).logits
-
-    def _pixels_by(self, preprocessing: Any, image: Image) -> torch.Tensor:
-        return preprocessing(images=[image], return_tensors="pt")["pixel_values"][0]
+        return self.network(**self._inputs(images)).logits
 
     def _build(self) -> Any:
         _ = self._processor  # a folder that lacks it must fail before a run is begun
         outputs = {index: str(index) for index in range(self._new_head)}
         head = {"id2label": outputs, "ignore_mismatched_sizes": True} if outputs else {}
         return self._load(AutoModelForImageClassification, **head)
-
-    @cached_property
-    def _processor(self) -> Any:
-        return load_part("AutoImageProcessor", self._checkpoint, self._trusts_code)
 
 
 class ClipObserver(_FromCheckpoint, ClipLike):

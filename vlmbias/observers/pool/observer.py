@@ -83,7 +83,7 @@ class PooledObserver(SharesGpus):
         # One row too few here and one too many there would pair images with others' answers.
         if list(map(len, parts)) != list(map(len, shards)):
             raise VlmbiasError(f"The observer's {name} must give one row for each image.")
-        return np.concatenate(parts) if name in ("classify", "embed_images") else list(chain(*parts))
+        return np.concatenate(parts) if name in ("classify", "embed_images", "image_features") else list(chain(*parts))
 
     def _pickle_model(self) -> bytes:
         """The workers get the driver's revision and dtype, whatever the Hub or their own machine would choose."""

@@ -75,6 +75,15 @@ class PlainPath:
             work = Work(len(opening), positions=2, keeps_cache=False)
             return _in_order(self._map(answer, images, [question.conversation], work), np.concatenate)
 
+    def in_batches(
+        self,
+        answer: Callable[[list[int], InputsFor], Mapping[K, Any]],
+        images: Sequence[Image],
+        join: Callable[[list[Any]], Any],
+    ) -> dict[K, Any]:
+        """For work that asks no question: `answer`'s arrays for each batch, joined in the order of the images."""
+        return _in_order(self._map(answer, images, [ANY_CONVERSATION], Work(0, positions=1, keeps_cache=False)), join)
+
     def _map(
         self,
         answer: Callable[[list[int], InputsFor], T],

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 
-from vlmbias.analysis.result import Interval, Result
+from vlmbias.analysis.result import Interval, MainFigures, Result
 from vlmbias.errors import unknown
 from vlmbias.report.layout import FONT_SIZE, FULL_WIDTH, Layout
 from vlmbias.report.rows import Row
@@ -204,7 +204,7 @@ def percent_axis(axes: Axes, which: str, title: str) -> None:
     axes.set(**{f"{which}lim": (-3, 103), f"{which}ticks": range(0, 101, 20), f"{which}label": short(title, 70)})
 
 
-def bias_or_accuracy(result: Result, cue: str | None) -> tuple[float | None, Interval | None]:
+def bias_or_accuracy(result: Result | MainFigures, cue: str | None) -> tuple[float | None, Interval | None]:
     """The cue's bias with its interval, or with no cue the accuracy with its own."""
     if cue is None:
         return result.accuracy, result.reported_accuracy_interval

@@ -1,0 +1,1 @@
+"""Looking inside a model: decodable cues, criticality, filters and the region of competence."""
