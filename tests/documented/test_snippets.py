@@ -71,6 +71,7 @@ def test_experiments():
 
 
 def test_look_inside(stand_in):
+    stand_in("google/siglip-base-patch16-224", "siglip")
     for label, number in itertools.product(vlmbias.load_stimuli("shapes").labels, range(8)):
         Path("photos", label).mkdir(parents=True, exist_ok=True)
         noise = numpy.random.default_rng([number, *label.encode()]).integers(0, 256, (8, 8, 3), dtype=numpy.uint8)

@@ -53,7 +53,10 @@ def test_the_figures_follow_from_the_scores_and_the_answers(conflicts, photos):
 def test_a_fitted_readout_never_sees_the_images_that_it_is_judged_on(conflicts, photos):
     found = competence(dropping(None), conflicts, photos, readout="nearest")
     assert (found.fitted_on, found.on_reference.n, len(found.scores)) == (24, 24, 9)
-    assert vlmbias.score("run").blocks[0].origin.condition.settings["reference_images"] == 24
+    assert vlmbias.score(found.result.source).blocks[0].origin.condition.settings["reference_images"] == 24
+    assert [chapter for chapter, _ in vlmbias.write_report("run", "r.html").sections] == ["Looking inside"] * 2
+    vlmbias.measure(dropping(None), conflicts, reference=photos, readout="nearest", head_labels=LABELS, out="run")
+    assert [result.condition for result in vlmbias.score("run")] == ["neutral"]
 
 
 def test_a_clip_gives_all_nine_and_its_probability_is_that_of_its_trials(conflicts, photos):

@@ -9,6 +9,7 @@ import torch
 import torchvision
 import transformers
 from PIL import Image
+from torch.nn.utils import prune
 
 import vlmbias
 from tests.inside.worlds import LABELS, dropping
@@ -177,6 +178,16 @@ def test_the_model_is_as_it_was_after_an_error_and_the_run_resumes(conflicts):
     assert resumed.layers == inspect(dropping(), conflicts, out="clean").layers
 
 
+def test_a_pruned_layer_is_named_and_other_seeds_give_another_result(conflicts):
+    network, transform = dropping()
+    prune.l1_unstructured(network.blocks[1], "weight", 0.3)
+    for seeds in (1, 2):
+        found = inspect((network, transform), conflicts, layer="blocks", seeds=seeds, limit=4)
+    assert [layer.name for layer in found.layers] == ["blocks.0", "blocks.2", "blocks.3"]
+    assert found.warnings[1].message.endswith("left out: blocks.1.")
+    assert len(list(Path("run/inside").glob("*.json"))) == 2
+
+
 def test_a_reset_that_overflows_is_critical_and_is_named(conflicts):
     network, transform = dropping()
     own = network.spare.weight
@@ -187,8 +198,8 @@ def test_a_reset_that_overflows_is_critical_and_is_named(conflicts):
 
 
 def test_a_clip_keeps_its_text_tower_and_a_fitted_readout_stays_as_it_was(conflicts, photos):
-    clip = vlmbias.inspect_criticality(encoders.clip_like("siglip"), conflicts, blocks=True, seeds=1, limit=8, out="a")
-    assert {"vision.0", "vision.1", "vision_model.head.attention.in_proj"} < {layer.name for layer in clip.layers}
+    clip = vlmbias.inspect_criticality(encoders.clip_like("clip"), conflicts, blocks=True, seeds=1, limit=8, out="a")
+    assert {"vision.0", "vision.1", "visual_projection"} < {layer.name for layer in clip.layers}
     assert not [layer for layer in clip.layers if "text" in layer.name]
     fitted = inspect(dropping(None), conflicts, readout="linear", reference=photos, layer="blocks.3")
     assert fitted.result.accuracy > 0.95 > 0.7 > fitted.layers[0].accuracy

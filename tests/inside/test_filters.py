@@ -73,6 +73,17 @@ def test_components_of_the_shift_are_weighted_by_their_variance():
     assert found.shift == pytest.approx(0.2 * math.log(3), abs=1e-4)
 
 
+def test_an_adapter_counts_as_part_of_its_convolution():
+    import peft
+
+    torch.manual_seed(0)
+    base = convolution(np.random.default_rng(0).normal(size=(32, 9)), inputs=4)
+    plain = vlmbias.inspect_filters(base).layers
+    adapted = peft.get_peft_model(base, peft.LoraConfig(r=2, target_modules=["0"], init_lora_weights=False))
+    (found,), (merged,) = (vlmbias.inspect_filters(get()).layers for get in (lambda: base, adapted.merge_and_unload))
+    assert found == merged != plain[0]
+
+
 def test_fresh_layers_are_random_and_trained_ones_are_not(cli):
     assert random_threshold(4096) == pytest.approx(0.94978, abs=1e-5)
     torch.manual_seed(0)

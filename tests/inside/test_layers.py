@@ -65,6 +65,15 @@ def test_folds_of_the_real_set_share_no_source_and_test_each_stimulus_once(data)
         assert len(fold.train) > 500
 
 
+@pytest.mark.parametrize("cue", ["shape", "texture"])
+def test_a_cue_that_is_left_out_keeps_its_sources_apart_and_starves_no_fold(data, cue):
+    stimuli = vlmbias.load_stimuli(data / "cue-conflict", [cue], decode=False).stimuli
+    for fold in source_folds(stimuli, [cue], 0):
+        train, test = ({name for i in part for name in stimuli[i].path.stem.split("-")} for part in vars(fold).values())
+        assert train.isdisjoint(test)
+        assert len(fold.train) > 450
+
+
 def test_the_figure_is_that_of_a_plain_ridge_classifier(tmp_path):
     stimuli = vlmbias.load_stimuli(worlds.write_photos(tmp_path / "photos", 10))
     (cue,), random = stimuli.cues, np.random.default_rng(0)
@@ -123,7 +132,16 @@ def test_a_stopped_run_keeps_its_activations_and_mends_a_damaged_part(conflicts,
     assert len(seen) == 96
     first.write_bytes(first.read_bytes()[:-4] + b"ruin")
     assert inspect(dropping(), conflicts).layers == expected
+    assert len(seen) == 96  # the result itself was saved
+    next(Path("run/inside").glob("*.json")).write_text("{")
+    assert inspect(dropping(), conflicts).layers == expected
     assert len(seen) == 96 + 40
+
+
+def test_what_another_model_left_in_the_folder_is_not_reused(conflicts):
+    inspect(dropping(1), conflicts, out="other")
+    shutil.copytree("other/inside", "run/inside")
+    assert inspect(dropping(3), conflicts).lost_at["texture"] == "vision.3"
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from torchvision.transforms import ToTensor
 
 import vlmbias
 from tests.inside import worlds
@@ -18,6 +19,7 @@ from tests.tiny_models import FAMILIES, build, encoders, picture
 from vlmbias import InputError
 from vlmbias.observers.opening import open_observer
 from vlmbias.options import ModelOptions
+from vlmbias.stimuli.reference import load_reference
 
 SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 VIT = SIZES | {"image_size": 8, "patch_size": 2}
@@ -104,6 +106,37 @@ def test_a_timm_model_gives_the_same_features_with_its_head_and_without(tmp_path
         assert features_of(given, images) == pytest.approx(expected, abs=1e-5)
 
 
+@torch.no_grad()
+def test_a_module_with_no_head_is_read_at_its_output():
+    torch.manual_seed(0)
+    images, transform = [picture(seed).resize((32, 32)) for seed in range(2)], ToTensor()
+    pixels, convolution = torch.stack([*map(transform, images)]), torch.nn.Conv2d(3, 6, 3)
+    projected = torch.nn.Sequential(
+        convolution, torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(6, 5)
+    )
+    swin = timm.create_model("swin_tiny_patch4_window7_224", img_size=32, embed_dim=12, num_classes=0, global_pool="")
+    for module, expected in [
+        (torch.nn.Sequential(convolution), convolution(pixels).mean((2, 3))),
+        (projected, projected(pixels)),
+        (swin.eval(), swin(pixels).mean((1, 2))),
+    ]:
+        assert features_of((module, transform), images) == pytest.approx(expected.numpy(), abs=1e-5)
+
+
+def test_photos_that_the_stimuli_were_made_from_are_no_reference(sets, tmp_path, caplog):
+    stimuli, photos = sets
+    rows = [
+        {"image": Image.open(path), "low": "ant", "high": "bee", "low_source": "ant/photo100.png", "high_source": "x"}
+        for path in sorted(stimuli.glob("ant*-bee*"))
+    ]
+    kept = load_reference(photos, vlmbias.load_stimuli(rows))
+    assert len(kept.stimuli) == 9
+    assert "ant/photo100.png" not in [each.id for each in kept.stimuli]
+    (photos / "ant/photo101.png").rename(photos / "ant/ant1.png")
+    load_reference(photos, vlmbias.load_stimuli(stimuli))
+    assert "1 image has the name of a source image of the stimuli, such as ant/ant1.png" in caplog.text
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_tower_of_every_family_gives_features_that_no_batch_changes(tmp_path, family):
     tower = open_observer(f"{build(family, tmp_path / 'vlm')}#vision", ModelOptions(plain=True))
@@ -142,6 +175,11 @@ def test_an_encoder_can_be_steered_and_listed_in_a_study(sets, tmp_path, cli):
     reference = vlmbias.load_stimuli(sets[1])
     found = vlmbias.steer("dino", stimuli, toward="shape", method="vector", budget=1, reference=reference)
     assert found.neutral.readout == "nearest"
+    clip = encoders.saved(tmp_path / "clip", *encoders.clip_like("clip"))
+    moved = vlmbias.steer(
+        clip, stimuli, toward="shape", method="filter", budget=1, reference=reference, transfer_model="dino"
+    )
+    assert [row.neutral.readout for row in moved.transfer] == ["zero-shot", "nearest"]
     (tmp_path / "study.toml").write_text('stimuli = ["set"]\nreference = "photos"\n[[models]]\nmodel = "dino"\n')
     assert cli("run", "study.toml", "--dry-run").status == 0
     (model,) = cli("run", "study.toml", "--json").json["models"]

@@ -78,7 +78,7 @@ def _favourite(block: Block, result: Result) -> Iterator[Caveat]:
     habit, is_lettered = favourite(block), block.readout_kind.lists_options
     seen = f"{habit.share:.0%} of the answers are {habit.name}"
     if habit.excess >= COLLAPSED:
-        remedy = "--readout label" if is_lettered else "another prompt or a stronger model"
+        remedy = "--readout label" if is_lettered else f"{_another_way(block)} or a stronger model"
         yield Caveat("collapsed", f"{seen}, whatever the image shows{_so_no_bias(result)}. Try {remedy}.")
     elif habit.excess >= LOPSIDED:
         would_help = {
@@ -89,6 +89,10 @@ def _favourite(block: Block, result: Result) -> Iterator[Caveat]:
         remedy = " or ".join(step for step, helps in would_help.items() if helps) or "another prompt or readout"
         figure = "bias" if _gives_bias(result) else "accuracy"
         yield Caveat("lopsided", f"{seen}, so the {figure} partly reflects that habit. Try {remedy}.")
+
+
+def _another_way(block: Block) -> str:
+    return "another --reference" if block.readout_kind.is_fitted else "another prompt"
 
 
 def _gives_bias(result: Result) -> bool:
@@ -104,7 +108,7 @@ def _answers(block: Block, result: Result) -> Iterator[Caveat]:
         message = "There are no more labels than cues, so even a guess is a hit and accuracy says nothing. Add labels."
         yield Caveat("no_spare_labels", message)
     elif is_at_chance(block):
-        remedy = "--readout label" if block.readout_kind.lists_options else "another prompt"
+        remedy = "--readout label" if block.readout_kind.lists_options else _another_way(block)
         yield Caveat(
             "at_chance",
             f"The answers may be guesses: accuracy is not clearly above chance ({result.chance:.1%})"

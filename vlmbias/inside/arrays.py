@@ -34,11 +34,12 @@ _PIXELS_IN_A_BATCH = 32_000_000
 
 
 class SavedArrays:
-    """They lie in the experiment's folder, under a key made of `identity`. A row belongs to an image's file."""
+    """They lie in the experiment's folder, keyed by its model and `identity`. A row belongs to an image's file."""
 
     def __init__(self, experiment: Experiment, kind: str, *identity: object) -> None:
         self._experiment = experiment
-        self._folder = experiment.folder.path / INSIDE / "arrays" / f"{kind}-{content_key(*identity)[:16]}"
+        key = content_key(experiment.observer.record.model_dump(), *identity)
+        self._folder = experiment.folder.path / INSIDE / "arrays" / f"{kind}-{key[:16]}"
         self._places: dict[str, tuple[Path, int]] = {}
         self.names: list[str] = []
         """Of the arrays, in the order in which they were computed."""

@@ -14,6 +14,7 @@ from vlmbias.options import several
 from vlmbias.prompts import Prompt, Wording
 from vlmbias.readouts import Ask
 from vlmbias.stimuli import Stimulus
+from vlmbias.storage.files import content_key
 from vlmbias.trials import Block
 
 
@@ -49,9 +50,9 @@ class Answered:
 
     @property
     def key(self) -> str:
-        """Of the condition."""
+        """Of the model and the condition."""
         assert self.block.origin is not None
-        return self.block.origin.condition.key
+        return content_key(self.block.origin.run.observer.model_dump(), self.block.origin.condition.key)
 
     def ask(self, order: int = 0) -> Ask:
         assert self.block.origin is not None

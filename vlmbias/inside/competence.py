@@ -84,7 +84,7 @@ def competence(
         tested = held_out if experiment.readout.kind.is_fitted else whole
         beside = experiment.on(tested, experiment.folder.path / INSIDE / f"reference-{tested.digest[:12]}")
         beside.check_images(whole.stimuli)
-        answered = Answered.of(experiment, condition, shown)
+        answered = Answered.of(_for_the_stimuli(experiment), condition, shown)
         on_reference = Answered.of(beside, condition, tested.stimuli).block
         reader = SignalReader(answered, {SCORES[each].needs for each in names})
         if any(SCORES[each].needs == "last layer" for each in names) and reader.last_layer is None:
@@ -102,8 +102,10 @@ def competence(
     scores, thresholds = _scores(names, familiar, for_threshold, of_stimuli)
     scores.index = pd.Index([each.id for each in shown])
     usual = summarise(on_reference)[0]
+    fields = answered.fields
+    fields.update(source=str(experiment.folder.path), model=experiment.folder.record.model)
     found = Competence(
-        **answered.fields,
+        **fields,
         reference=whole.name,
         fitted_on=len(fitting.stimuli),
         threshold_on=len(held_out.stimuli),
@@ -115,6 +117,14 @@ def competence(
     trials = trials_frame([answered.block])
     trials = trials.assign(**{f"score_{each}": trials["id"].map(scores[each]) for each in names})
     return save(found, answered.key, whole.digest, names, seed).with_trials(trials)
+
+
+def _for_the_stimuli(experiment: Experiment) -> Experiment:
+    """A readout that saw half of the reference gives other trials than `measure` does, so those are kept apart."""
+    if not experiment.readout.kind.is_fitted:
+        return experiment
+    experiment.run([], [])
+    return experiment.on(experiment.stimuli, experiment.folder.path / INSIDE / "half-of-the-reference")
 
 
 def _halves(reference: StimulusSet, seed: int) -> tuple[StimulusSet, StimulusSet]:

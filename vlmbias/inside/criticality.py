@@ -24,7 +24,7 @@ from vlmbias.formats import counted, listed
 from vlmbias.inside.arrays import Batch, SavedArrays
 from vlmbias.inside.asking import Answered, in_torch, one_condition
 from vlmbias.inside.initialisers import TORCH_DEFAULT, Initialisers
-from vlmbias.inside.resets import Part, parts_to_reset
+from vlmbias.inside.resets import NOT_PLAIN, Part, parts_to_reset
 from vlmbias.inside.results import Criticality, ResetLayer
 from vlmbias.inside.stored import save
 from vlmbias.interventions import Intervention, Site
@@ -104,7 +104,9 @@ def inspect_criticality(
         layers=layers,
         warnings=list(_caveats(layers, fixed, resets.overflowed)),
     )
-    return save(found, answered.key, blocks, sorted(several(layer)), seed).with_trials(trials_frame([answered.block]))
+    return save(found, answered.key, blocks, sorted(several(layer)), seeds, seed).with_trials(
+        trials_frame([answered.block])
+    )
 
 
 class _Resets:
@@ -208,7 +210,7 @@ def _caveats(layers: Sequence[ResetLayer], fixed: Sequence[str], overflowed: Seq
     if fixed:
         yield Caveat(
             "layers_left_out",
-            f"Quantized or offloaded weights cannot be drawn afresh, so these are left out: {listed(fixed, 3)}.",
+            f"Weights that are {NOT_PLAIN} cannot be drawn afresh, so these are left out: {listed(fixed, 3)}.",
         )
     if overflowed:
         yield Caveat(

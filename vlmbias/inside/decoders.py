@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from vlmbias.analysis.result import Interval
 from vlmbias.analysis.shares import Share
-from vlmbias.inside.folds import Fold, source_folds, source_of
+from vlmbias.inside.folds import Fold, source_columns, source_folds
 from vlmbias.inside.results import SHUFFLES
 from vlmbias.stimuli import Stimulus
 from vlmbias.stimuli.randomness import seeded
@@ -32,7 +32,7 @@ class Decoders:
         self.folds = source_folds(stimuli, cues, seed)
         labels = _numbered([each.labels[cue] for cue in cues for each in stimuli])
         self._labels = dict(zip(cues, labels.reshape(len(cues), -1), strict=True))
-        self._sources = np.column_stack([_numbered([source_of(each, cue) for each in stimuli]) for cue in cues])
+        self._sources = np.column_stack([_numbered(column) for column in source_columns(stimuli, cues)])
         self._targets = {
             cue: _with_shuffles(self._labels[cue], self._sources[:, place], seeded(seed, "shuffled labels", cue))
             for place, cue in enumerate(cues)

@@ -1,7 +1,9 @@
 """`inspect filters`: how sparse, diverse and orthogonal each convolution's kernels are."""
 
+import copy
 import os
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -38,7 +40,7 @@ class _Convolutions:
     weights: dict[str, torch.Tensor]
 
     def kernels(self, name: str) -> np.ndarray:
-        return self.weights[name].flatten(0, 1).flatten(1).double().cpu().numpy()
+        return self.weights[name].flatten(0, 1).flatten(1).cpu().double().numpy()
 
     def size(self, name: str) -> Size:
         height, width = self.weights[name].shape[2:]
@@ -89,7 +91,7 @@ def inspect_filters(
         layers=[_layer(layer, own, other) for layer in own.weights],
         warnings=warnings,
     )
-    return save(found, own.model, own.revision, found.against, found.against_revision)
+    return save(found, own.model, own.revision, found.against, found.against_revision, options.get("dtype", "auto"))
 
 
 def _convolutions(model: Any, options: ModelOptions) -> _Convolutions:
@@ -101,17 +103,28 @@ def _convolutions(model: Any, options: ModelOptions) -> _Convolutions:
         with closing(open_observer(os.fspath(model) if isinstance(model, os.PathLike) else model, options)) as observer:
             name, revision = observer.record.model, observer.record.revision
             network = in_torch(observer, name, "inspect filters").layers.network
-    weights = {
-        path or type(module).__name__: module.weight.detach()
-        for path, module in network.named_modules()
-        if isinstance(module, torch.nn.Conv2d) and module.kernel_size != (1, 1)
-    }
+    weights = {path or type(network).__name__: weight.detach() for path, weight in _spatial_weights(network, "")}
     if not weights:
         raise InputError(f"{name} has no 2D convolution with kernels larger than 1 x 1, so it has no filters.")
     for path, weight in weights.items():
         if weight.is_meta or not weight.isfinite().all():
             raise InputError(f"The weights of {path} in {name} are {'offloaded' if weight.is_meta else 'not finite'}.")
     return _Convolutions(name, revision, weights)
+
+
+def _spatial_weights(module: Any, path: str) -> Iterator[tuple[str, torch.Tensor]]:
+    """An adapter's update counts as part of the convolution that it adapts."""
+    if hasattr(module, "get_base_layer") and hasattr(module, "merge"):
+        if isinstance(module.get_base_layer(), torch.nn.Conv2d):
+            if not (adapted := copy.deepcopy(module)).merged:
+                adapted.merge()
+            yield from _spatial_weights(adapted.get_base_layer(), path)
+    elif isinstance(module, torch.nn.Conv2d):
+        if module.kernel_size != (1, 1):
+            yield path, module.weight
+    else:
+        for name, child in module.named_children():
+            yield from _spatial_weights(child, f"{path}.{name}".lstrip("."))
 
 
 def _layer(name: str, own: _Convolutions, other: _Convolutions | None) -> FilterLayer:

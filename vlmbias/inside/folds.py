@@ -24,9 +24,18 @@ class Fold:
     test: np.ndarray
 
 
-def source_of(stimulus: Stimulus, cue: str) -> Source:
-    """Where it is unknown, the stimulus's file is its own source."""
-    return stimulus.labels[cue], stimulus.sources.get(cue) or stimulus.digest
+def source_columns(stimuli: Sequence[Stimulus], cues: Sequence[str]) -> list[list[Source]]:
+    """For each cue, every stimulus's source. Columns follow for the sources of any cues that `--cues` left out.
+
+    Where a source is unknown, the stimulus's file is its own.
+    """
+    rows = []
+    for each in stimuli:
+        own = [(each.labels[cue], each.sources.get(cue) or each.digest) for cue in cues]
+        rows.append(own + sorted(each.origins_with_all_cues.difference(own)))
+    places = range(max(map(len, rows)))
+    # A row is short where one source served two cues.
+    return [[row[min(place, len(row) - 1)] for row in rows] for place in places]
 
 
 def source_folds(stimuli: Sequence[Stimulus], cues: Sequence[str], seed: int) -> list[Fold]:
@@ -35,15 +44,13 @@ def source_folds(stimuli: Sequence[Stimulus], cues: Sequence[str], seed: int) ->
     Each cue's sources are dealt into parts, and a fold tests one combination of parts. It learns from all stimuli that
     share nothing with those, whichever cue a source was used for.
     """
-    counts = {cue: len({source_of(each, cue) for each in stimuli}) for cue in cues}
-    shared = sorted((cue for cue in cues if counts[cue] < len(stimuli)), key=counts.__getitem__, reverse=True)
-    sizes = dict.fromkeys(shared, _FEW_PARTS)
-    if len(shared) <= 2:
-        sizes[(shared or cues)[0]] = _MANY_PARTS
-    parts = {cue: _dealt({source_of(each, cue) for each in stimuli}, size, seed, cue) for cue, size in sizes.items()}
+    columns = source_columns(stimuli, cues)
+    shared = sorted((own for own in columns if len(set(own)) < len(own)), key=lambda own: -len(set(own))) or columns[:1]
+    sizes = [_MANY_PARTS if len(shared) <= 2 else _FEW_PARTS, *[_FEW_PARTS] * (len(shared) - 1)]
+    parts = [_dealt(own, size, (seed, number)) for number, (own, size) in enumerate(zip(shared, sizes, strict=True))]
     cells = defaultdict(list)
-    for place, each in enumerate(stimuli):
-        cells[tuple(own[source_of(each, cue)] for cue, own in parts.items())].append(place)
+    for place, cell in enumerate(zip(*parts, strict=True)):
+        cells[cell].append(place)
     marks = [{each.digest, *each.origins} for each in stimuli]
     folds = []
     for _, tested in sorted(cells.items()):
@@ -52,11 +59,12 @@ def source_folds(stimuli: Sequence[Stimulus], cues: Sequence[str], seed: int) ->
     return folds
 
 
-def _dealt(sources: set[Source], most: int, seed: int, cue: str) -> dict[Source, int]:
-    """In turn, label after label, and into no more parts than a usual label has sources.
+def _dealt(column: Sequence[Source], most: int, seed: object) -> list[int]:
+    """Each stimulus's part. Sources are dealt label after label, into no more parts than a usual label has sources.
 
     A part that lacked some labels would test only those that are rarer in what is learned from.
     """
-    parts = max(min(most, statistics.median_low(Counter(label for label, _ in sources).values())), 2)
-    ordered = sorted(sources, key=lambda source: (source[0], content_key(seed, cue, source)))
-    return {source: place % parts for place, source in enumerate(ordered)}
+    ordered = sorted(set(column), key=lambda source: (source[0], content_key(seed, source)))
+    count = max(min(most, statistics.median_low(Counter(label for label, _ in ordered).values())), 2)
+    parts = {source: place % count for place, source in enumerate(ordered)}
+    return [parts[source] for source in column]

@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ from vlmbias.storage.files import seed_from
 Weights = Mapping[str, torch.Tensor]
 
 TORCH_DEFAULT = "torch"
+_MODELS_KEPT = 3  # one for each of the usual seeds
 
 
 class _Owner(NamedTuple):
@@ -38,7 +39,8 @@ class Initialisers:
     def __init__(self, network: nn.Module) -> None:
         self._network = network
         self._builder = cache(lambda path: _builder_of(network.get_submodule(path)))
-        self._untrained = cache(self._build)
+        self._untrained = lru_cache(_MODELS_KEPT)(self._build)
+        self._shapes = cache(lambda path: {name: weight.shape for name, weight in self._build(path, 0).items()})
 
     def rule_for(self, parameter: str) -> str:
         """`transformers`, `timm`, `torchvision` or `open_clip`, or `torch` where the model's own rule is not known."""
@@ -69,18 +71,15 @@ class Initialisers:
                 return _Owner(path, "open_clip")
             if self._builder(path):
                 owner = _Owner(path, "timm" if hasattr(module, "pretrained_cfg") else "torchvision")
-                twin = self._untrained(path, None).get(owner.within(parameter))
-                if twin is not None and twin.shape == shape:  # not so in a head that was replaced
+                if self._shapes(path).get(owner.within(parameter)) == shape:  # not so in a head that was replaced
                     return owner
         return _Owner(".".join(parts), TORCH_DEFAULT)
 
-    def _build(self, path: str, seed: int | None) -> Weights:
-        """With no seed, only the shapes are of use."""
+    def _build(self, path: str, seed: int) -> Weights:
         build = self._builder(path)
         assert build is not None
-        with _seeded(seed or 0):
-            weights = build().state_dict()
-        return weights if seed is not None else {name: value.to("meta") for name, value in weights.items()}
+        with _seeded(seed):
+            return build().state_dict()
 
 
 @contextmanager

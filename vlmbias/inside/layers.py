@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,12 @@ from vlmbias.errors import InputError
 from vlmbias.experiment import Experiment
 from vlmbias.experiment.calls import Call
 from vlmbias.experiment.progress import show_progress
-from vlmbias.formats import percent
+from vlmbias.formats import counted, percent
 from vlmbias.inside.arrays import Batch, SavedArrays
 from vlmbias.inside.asking import Answered, in_torch, one_condition
 from vlmbias.inside.decoders import Decoders
 from vlmbias.inside.results import DecodedLayer, Decoding
-from vlmbias.inside.stored import save
+from vlmbias.inside.stored import save, saved_before
 from vlmbias.observers.in_torch import TorchObserver
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
 from vlmbias.prompts import Prompt
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 FEATURES = "features"
 _TIED = 0.05  # above chance, from the other cues' labels alone
 _MANY_UNTESTED = 0.1
-_FEW_FOR_EACH_LABEL = 10  # stimuli
+_FEW_FOR_EACH_LABEL = 5  # stimuli to learn from
 
 
 def inspect_layers(
@@ -75,16 +76,13 @@ def inspect_layers(
                 "labels, each with stimuli that share no source image. Raise --limit, or add source images."
             )
         answered = Answered.of(experiment, condition, shown)
-        saved = SavedArrays(experiment, "activations", answered.question_key)
-        if left := saved.lacking(shown):
-            log.info("Reading the activations of %s images.", f"{len(left):,}")
-        saved.fill(shown, lambda _, images: _activations(observer, answered, images))
-
-    layers = []
-    with show_progress(len(saved.names), enabled=progress, unit="layers") as advance:
-        for array in saved.names:
-            layers.append(_layer(array, saved, shown, decoders))
-            advance(1)
+        earlier = saved_before(experiment.folder.path, "layers", answered.key, seed)
+        # With the same set and seed, a sample of the same size has the same stimuli.
+        sample = experiment.stimuli.digest, len(shown)
+        if isinstance(earlier, Decoding) and (earlier.stimuli_digest, earlier.n) == sample:
+            layers = earlier.layers
+        else:
+            layers = _decoded_layers(observer, answered, shown, decoders)
     baselines = {cue: decoders.from_other_cues(cue) for cue in names}
     found = Decoding(
         **answered.fields,
@@ -114,6 +112,20 @@ def lost_at(layers: Sequence[DecodedLayer], cue: str, baseline: float | None) ->
         if max(lows[place:]) <= baseline and max(lows[:place]) > max(baseline, *highs[place:]):
             return names[place]
     return None
+
+
+def _decoded_layers(
+    observer: TorchObserver, answered: Answered, shown: Sequence[Stimulus], decoders: Decoders
+) -> list[DecodedLayer]:
+    saved, layers = SavedArrays(answered.experiment, "activations", answered.question_key), []
+    if left := saved.lacking(shown):
+        log.info("Reading the activations of %s.", counted(len(left), "image"))
+    saved.fill(shown, lambda _, images: _activations(observer, answered, images))
+    with show_progress(len(saved.names), enabled=answered.experiment.progress, unit="layers") as advance:
+        for array in saved.names:
+            layers.append(_layer(array, saved, shown, decoders))
+            advance(1)
+    return layers
 
 
 def _activations(observer: TorchObserver, answered: Answered, images: Sequence[Image]) -> Batch:
@@ -151,8 +163,8 @@ def _caveats(
         if (untested := len(shown) - decoders.tested(cue)) > _MANY_UNTESTED * len(shown):
             yield Caveat(
                 "untested_labels",
-                f"For {cue}, {untested:,} of the {len(shown):,} stimuli are left out, since no other source image has "
-                "their label. Raise --limit, or add source images.",
+                f"For {cue}, {untested:,} of the {len(shown):,} stimuli are left out, since their label is in no "
+                "stimulus with other source images. Raise --limit, or add source images.",
             )
         if (chance := decoders.chance(cue)) and (baselines[cue] or 0) > chance + _TIED:
             yield Caveat(
@@ -160,10 +172,10 @@ def _caveats(
                 f"The other cues' labels alone give {percent(baselines[cue])}% for {cue}, so only a higher figure "
                 "shows that a layer holds it. Stimuli with every pair of labels, those that agree too, remove this.",
             )
-    if len(shown) < _FEW_FOR_EACH_LABEL * len(stimuli.labels):
+    if statistics.median(len(fold.train) for fold in decoders.folds) < _FEW_FOR_EACH_LABEL * len(stimuli.labels):
         yield Caveat(
             "few_to_decode",
-            f"With fewer than {_FEW_FOR_EACH_LABEL} stimuli for each label the decoders learn little, so a low figure "
+            f"A decoder has fewer than {_FEW_FOR_EACH_LABEL} stimuli of each label to learn from, so a low figure "
             "does not show that a cue is lost. Raise --limit, or add stimuli.",
         )
     is_drawn = stimuli.name in known_names() and known_card(stimuli.name).generator

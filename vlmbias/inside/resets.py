@@ -10,6 +10,8 @@ from torch import nn
 from vlmbias.errors import InputError, unknown
 from vlmbias.observers.compute.layers import Layers
 
+NOT_PLAIN = "quantized, offloaded, shared, pruned or computed from others"
+"""The weights that cannot be drawn afresh."""
 _RESETTABLE = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
@@ -22,7 +24,7 @@ class Part:
 def parts_to_reset(
     layers: Layers, *, blocks: bool, patterns: Sequence[str], reads_image_alone: bool
 ) -> tuple[list[Part], list[str]]:
-    """The parts in the network's order, and the names of those that are quantized or offloaded, and so can't be reset.
+    """The parts in the network's order, and the names of those that can't be reset.
 
     With `blocks`, a layer that lies in no block is a part of its own. If it `reads_image_alone`, whatever plays no
     part in an image's features is left alone, such as a text tower.
@@ -39,11 +41,10 @@ def parts_to_reset(
             raise unknown("block" if blocks else "layer", pattern, grouped)
     chosen = [name for name in grouped if not patterns or any(_matches(name, pattern) for pattern in patterns)]
     weights = dict(network.named_parameters())
-    fixed = [
-        name for name in chosen if any(weights[p].is_meta or not weights[p].is_floating_point() for p in grouped[name])
-    ]
+    plain = {name for name, weight in weights.items() if weight.is_floating_point() and not weight.is_meta}
+    fixed = [name for name in chosen if not plain.issuperset(grouped[name])]
     if len(fixed) == len(chosen):
-        cause = "they are quantized or offloaded" if fixed else "it has no convolution or linear layer"
+        cause = f"they are {NOT_PLAIN}" if fixed else "it has no convolution or linear layer"
         raise InputError(f"None of the model's layers can be drawn afresh: {cause}.")
     return [Part(name, tuple(grouped[name])) for name in chosen if name not in fixed], fixed
 
@@ -54,16 +55,15 @@ def _matches(name: str, pattern: str) -> bool:
 
 def _layers(network: nn.Module) -> Iterator[tuple[str, nn.Module, list[str]]]:
     """Each with its parameters. An adapter's own layers are left out, and so is a head that is the embedding too."""
-    known = {name for name, _ in network.named_parameters()}
     embeddings = {id(module.weight) for module in network.modules() if isinstance(module, nn.Embedding)}
     for path, module in network.named_modules():
         name, prefix = path, f"{path}."
         if isinstance(module, nn.MultiheadAttention):
             name = prefix + "in_proj"
             own = [prefix + each for each, _ in module.named_parameters(recurse=False) if "proj" in each]
-        elif isinstance(module, _RESETTABLE) and prefix + "weight" in known and id(module.weight) not in embeddings:
-            own = [prefix + "weight", prefix + "bias"]
+        elif isinstance(module, _RESETTABLE) and id(module.weight) not in embeddings:
+            own = [prefix + each for each in ("weight", "bias") if getattr(module, each) is not None]
         else:
             continue
         if "lora_" not in path:
-            yield name, module, [each for each in own if each in known]
+            yield name, module, own

@@ -27,11 +27,19 @@ _ANY: TypeAdapter[Inspection] = TypeAdapter(
 
 def save(found: T, *asked: object) -> T:
     """It replaces the result of the same kind for which the same was `asked`."""
-    folder = Path(found.source, INSIDE)
-    with writing_to(folder, "What was saved before is kept."):
+    file = _file(Path(found.source), found.kind, asked)
+    with writing_to(file.parent, "What was saved before is kept."):
         content = json.dumps({"version": _VERSION, "result": found.to_json()}, indent=1)
-        write_whole(folder / f"{found.kind}-{content_key(*asked)[:12]}.json", content + "\n")
+        write_whole(file, content + "\n")
     return found
+
+
+def saved_before(folder: Path, kind: str, *asked: object) -> Inspection | None:
+    """None if there is none that can be read."""
+    try:
+        return _read(_file(folder, kind, asked))
+    except (FileNotFoundError, InputError):
+        return None
 
 
 def holds_inspections(folder: Path) -> bool:
@@ -48,6 +56,10 @@ def stored_inspections(folder: Path) -> list[Inspection]:
         else:
             current.append(found)
     return current
+
+
+def _file(folder: Path, kind: str, asked: tuple[object, ...]) -> Path:
+    return folder / INSIDE / f"{kind}-{content_key(*asked)[:12]}.json"
 
 
 def _files(folder: Path) -> list[Path]:

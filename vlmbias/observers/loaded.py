@@ -46,7 +46,7 @@ def from_loaded(model: Any, processor: Any, options: ModelOptions) -> Observer:
         return ClipObserver(loaded_checkpoint(model), options, (model, processor))
     is_classifier = any("ForImageClassification" in type(module).__name__ for module in model.modules())
     inner = model.get_base_model() if hasattr(model, "get_base_model") else model
-    config = {"model_type": inner.config.model_type, "architectures": [type(inner).__name__]}
+    config = inner.config.to_dict() | {"architectures": [type(inner).__name__]}
     if not is_classifier and not is_image_encoder(config):
         raise InputError(f"A {type(model).__name__} is text-only or has a head for another task. {WHAT_TO_GIVE}")
     if not callable(processor):

@@ -78,7 +78,8 @@ def is_image_encoder(config: Mapping[str, Any]) -> bool:
     kind = str(config.get("model_type"))
     is_tower = kind.endswith("_vision_model") and kind in auto.MODEL_MAPPING_NAMES
     is_bare = all(name.endswith(_ENCODER_ENDINGS) for name in config.get("architectures") or ())
-    return is_bare and (is_tower or kind in auto.MODEL_FOR_IMAGE_MAPPING_NAMES)
+    is_for_video = "num_frames" in config
+    return is_bare and not is_for_video and (is_tower or kind in auto.MODEL_FOR_IMAGE_MAPPING_NAMES)
 
 
 def _vision_tower(model: str, options: ModelOptions) -> Observer:

@@ -36,8 +36,9 @@ class _Shown(NamedTuple):
 
 def is_only_inspection(given: object) -> bool:
     """Whether a report's input has no trials to show."""
-    is_folder = isinstance(given, str | Path) and holds_inspections(user_path(given))
-    return isinstance(given, Inspection) or (is_folder and not RunFolder(str(given)).exists)
+    if isinstance(given, str | Path) and holds_inspections(user_path(given)):
+        return not (run := RunFolder(given)).exists or not run.record.conditions
+    return isinstance(given, Inspection)
 
 
 def inside_chapter(
@@ -117,6 +118,8 @@ def _of_cue(found: Decoding, cue: str) -> str:
     last = found.layers[-1]
     peak = f", and {percent(best.decodable[cue])}% at best, at {best.name}" if best is not last else ", its best"
     lost = f" It is lost at {found.lost_at[cue]}." if found.lost_at[cue] else ""
+    if found.tested[cue] < found.n:
+        lost += f" Only {found.tested[cue]:,} stimuli could be tested."
     return (
         f"{answered} It is decodable for {percent(last.decodable[cue])}% at {last.name}{peak}. "
         f"Chance is {percent(found.chance[cue])}%.{lost}"
@@ -221,9 +224,11 @@ def _method(found: Inspection) -> str:
         )
     if isinstance(found, Criticality):
         part = "all convolutions and linear layers of one block" if found.blocks else "one convolution or linear layer"
+        is_known = all(each.code != "unknown_initialiser" for each in found.warnings)
+        rule = "their initialiser" if is_known else "their initialiser, or torch's default where that was not known"
         return (
             f"Criticality is the mean cosine distance between the model's {found.outputs:,} probabilities before and "
-            f"after the parameters of {part} were drawn afresh from their initialiser, averaged over "
+            f"after the parameters of {part} were drawn afresh from {rule}, averaged over "
             f"{counted(found.seeds, 'seed')}. Normalisation layers were left as they were."
         )
     if isinstance(found, Filters):

@@ -122,6 +122,8 @@ def steer(
         measured = default_folder(model, stimuli.name, name, read_values(values))
         out = measured.with_name(f"{measured.name}-steering")
     own = searched_model_options(model, options, other_models)
+    if other_models:  # the reference may be for one of those alone
+        own["reference_if_fitted"] = own.pop("reference", None)
     with Experiment(
         model,
         stimuli,

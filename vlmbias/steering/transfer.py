@@ -145,8 +145,10 @@ class TransferPlan:
         """Under the search's readout. A filter needs no prompt, so a model that cannot serve that takes its own."""
         kind, folder = READOUTS[settings.readout], self._folder(model, stimuli)
         opened = partial(Experiment, model, stimuli, out=folder, seed=settings.seed, progress=self.progress)
+        opened = partial(opened, reference_if_fitted=self.options.get("reference"))
         if model is self.models[0]:
-            own, for_readout = split_options(searched_model_options(model, self.options, self.models[1:]))
+            options = searched_model_options(model, self.options, self.models[1:])
+            own, for_readout = split_options(options | {"reference": None})
             return opened(readout=kind.name, **vars(as_begun(RunFolder(self.folder), model, own)), **vars(for_readout))
         prefix = split_prefix(model)[0] if isinstance(model, str) else "python"
         opened = partial(opened, **self._given(*_FOR_ANY, *_FOR_BACK_END.get(prefix or "", _FOR_LOCAL)))

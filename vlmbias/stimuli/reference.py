@@ -19,7 +19,7 @@ def label_of(image: Stimulus) -> str:
 
 
 def load_reference(spec: StimulusSpec, stimuli: StimulusSet) -> StimulusSet:
-    """The reference images that have a label of the stimuli and are not among them, each file once.
+    """The reference images that have a label of the stimuli, and are neither among them nor among their sources.
 
     The set that it returns has the stimuli's labels in their order, so a model is asked the same about both.
     """
@@ -36,9 +36,14 @@ def load_reference(spec: StimulusSpec, stimuli: StimulusSet) -> StimulusSet:
         if (key := spelling_key(each.labels[cue])) in spelled
     ]
     shown = {each.digest for each in stimuli.stimuli}
-    apart = [each for each in fitting if each.digest not in shown]
+    sources = {source for each in stimuli.stimuli for source in _known_sources(each)}
+    apart = [
+        each
+        for each in fitting
+        if each.digest not in shown and sources.isdisjoint({(label_of(each), each.id), *_known_sources(each)})
+    ]
     kept = tuple({each.digest: each for each in sorted(apart, key=lambda each: each.id)}.values())
-    for images, besides in (fitting, ""), (kept, ", besides the stimuli themselves"):
+    for images, besides in (fitting, ""), (kept, ", besides the stimuli themselves and their source images"):
         if absent := sorted(set(stimuli.labels) - {each.labels[cue] for each in images}):
             raise InputError(
                 f"The reference {given.name} has no image of {listed(absent)}{besides}. It needs images of its own "
@@ -46,9 +51,22 @@ def load_reference(spec: StimulusSpec, stimuli: StimulusSet) -> StimulusSet:
             )
     reasons = {
         "with other labels": len(given.stimuli) - len(fitting),
-        "among the stimuli": len(fitting) - len(apart),
+        "among the stimuli or their sources": len(fitting) - len(apart),
         "there twice": len(apart) - len(kept),
     }
     if left_out := [f"{counted(count, 'image')} {reason}" for reason, count in reasons.items() if count]:
         log.warning("Left out of the reference %s: %s.", given.name, ", ".join(left_out))
+    if alike := [each.id for each in kept if (label_of(each), each.path.stem) in sources]:
+        log.warning(
+            "In the reference %s, %s the name of a source image of the stimuli, such as %s. If they are the same "
+            "pictures, take them out, since they favour that cue.",
+            given.name,
+            counted(len(alike), "image has", "images have"),
+            alike[0],
+        )
     return replace(given, stimuli=kept, labels=stimuli.labels, synonyms=stimuli.synonyms, imagenet=stimuli.imagenet)
+
+
+def _known_sources(stimulus: Stimulus) -> set[tuple[str, str]]:
+    """Its `origins` without the stand-in for an unknown one, since two sets may well have files of the same name."""
+    return {(label, name) for label, name in stimulus.origins if name != stimulus.id}

@@ -65,7 +65,8 @@ def clip_layers(network: nn.Module) -> Layers:
     tower, text = _part(network, _TOWERS), _part(network, _TEXT_TOWERS)
     named = _numbered("vision", _blocks(tower), ("image",)) | _numbered("text", _blocks(text), ("prompt",))
     embedding = _part(network, _EMBEDDINGS)
-    return Layers(network, named, [text] if text else [], tower=tower, embeddings=[embedding] if embedding else [])
+    for_text = [part for part in (text, _part(network, ["text_projection"])) if part]
+    return Layers(network, named, for_text, tower=tower, embeddings=[embedding] if embedding else [])
 
 
 def vlm_layers(network: Any, language_model: Any, *, is_encoder_decoder: bool) -> Layers:

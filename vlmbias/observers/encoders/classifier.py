@@ -11,6 +11,7 @@ from PIL.Image import Image
 
 from vlmbias.errors import InputError
 from vlmbias.observers.base import LastLayer
+from vlmbias.observers.compute.layers import Layer
 from vlmbias.observers.encoders.base import EncoderObserver
 from vlmbias.observers.encoders.heads import Head, given_labels, read_head
 from vlmbias.observers.encoders.whole_images import FRAMED, without_crop
@@ -28,8 +29,8 @@ class Classifier(EncoderObserver):
 
     @property
     def record(self) -> ObserverRecord:
-        whole = {WHOLE_IMAGE: True} if self.options.whole_image else {}
-        return super().record.model_copy(update={"preprocessing": super().record.preprocessing | whole})
+        usual, whole = super().record, {WHOLE_IMAGE: True} if self.options.whole_image else {}
+        return usual.model_copy(update={"preprocessing": usual.preprocessing | whole})
 
     @property
     def abilities(self) -> frozenset[str]:
@@ -46,20 +47,29 @@ class Classifier(EncoderObserver):
         """None unless one linear layer makes the logits from the features, which is tried on this image."""
         with self._inference():
             layer, features, logits = self._up_to_the_head([image])
-        weight = layer.weight.detach().flatten(1).double().cpu().numpy()
+        if layer is None:
+            return None
+        weight = layer.weight.detach().flatten(1).cpu().double().numpy()
         if weight.shape != (logits.shape[1], features.shape[1]):
             return None
-        bias = np.zeros(len(weight)) if layer.bias is None else layer.bias.detach().double().cpu().numpy()
-        error = np.abs(LastLayer(weight, bias).logits(features.double().cpu().numpy()) - logits.double().cpu().numpy())
+        bias = np.zeros(len(weight)) if layer.bias is None else layer.bias.detach().cpu().double().numpy()
+        error = np.abs(LastLayer(weight, bias).logits(features.cpu().double().numpy()) - logits.cpu().double().numpy())
         if error.max() > max(1e-3, 4 * torch.finfo(logits.dtype).eps) * float(logits.abs().max()):
             return None
         return LastLayer(weight[self._head().skipped :], bias[self._head().skipped :])
 
     def _features(self, images: Sequence[Image]) -> torch.Tensor:
-        return self._up_to_the_head(images)[1] if self._has_head else pooled(self._encode(images))
+        return self._up_to_the_head(images)[1] if self._has_head else pooled(self._encode(images), self.network)
+
+    def _are_logits(self, output: torch.Tensor) -> bool:
+        """Whether this output of the network comes from a head."""
+        return True
 
     def _up_to_the_head(self, images: Sequence[Image]) -> tuple[Any, torch.Tensor, torch.Tensor]:
-        """The last linear layer or convolution that runs, its input with a row for each image, and the logits."""
+        """The last linear layer or convolution that runs, its input with a row for each image, and the logits.
+
+        If the network turns out to have no head, there is no such layer, and its output is the features.
+        """
         last: list[Any] = []
 
         def note(layer: torch.nn.Module, arguments: tuple[torch.Tensor, ...]) -> None:
@@ -70,9 +80,11 @@ class Classifier(EncoderObserver):
                 if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d) and "lora_" not in name:
                     hooks.enter_context(layer.register_forward_pre_hook(note))
             logits = self._encode(images)
+        if not self._are_logits(logits):
+            return None, pooled(logits, self.network), logits
         if not last:
             raise InputError(f"{self.name} has no linear layer or convolution whose input could serve as features.")
-        return last[0], pooled(last[1]), logits
+        return last[0], pooled(last[1], last[0]), logits
 
     def _pixels(self, images: Sequence[Image]) -> Any:
         return self._placed(torch.stack([self._preprocessing_for(image, self._transform)(image) for image in images]))
@@ -96,8 +108,8 @@ class Classifier(EncoderObserver):
             self.preprocessing = self.preprocessing | {"head_labels": content_key(given)[:12]}  # no revision pins these
 
 
-def pooled(output: torch.Tensor) -> torch.Tensor:
-    """A row for each image: the mean over its tokens, or over the places of its map."""
-    if output.ndim == 3:
-        return output.mean(1)
-    return output.mean((2, 3)) if output.ndim == 4 else output
+def pooled(values: torch.Tensor, module: torch.nn.Module) -> torch.Tensor:
+    """What the module takes or gives, with a row for each image: the mean over its tokens, or over its map."""
+    if values.ndim < 3:
+        return values
+    return values.movedim(Layer(module, ()).channel_axis(values), -1).flatten(1, -2).mean(1)

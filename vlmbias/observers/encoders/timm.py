@@ -15,6 +15,7 @@ from vlmbias.observers.encoders.classifier import Classifier
 from vlmbias.observers.encoders.classifier_file import ClassifierFile
 from vlmbias.observers.encoders.preprocessing import Settings, checked
 from vlmbias.options import ModelOptions
+from vlmbias.stimuli.imagenet import CLASSES
 from vlmbias.storage.files import user_path
 
 _USUAL_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
@@ -143,6 +144,11 @@ class LoadedClassifier(Classifier):
         # A head that was replaced by hand leaves `num_classes` as it was, so given names are checked on the logits.
         names = getattr(network, "pretrained_cfg", {}).get("label_names")
         self._read_head(None if options.head_labels else count, names)
+
+    def _are_logits(self, output: torch.Tensor) -> bool:
+        """A module that says nothing of a head is an encoder, unless it has as many outputs as ImageNet has classes."""
+        has_head = self.options.head_labels or any(hasattr(self.network, name) for name in ("num_classes", *_HEADS))
+        return output.ndim == 2 and (bool(has_head) or output.shape[1] == CLASSES)
 
 
 def _own_transform(network: Any) -> Any:

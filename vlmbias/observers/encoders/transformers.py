@@ -94,8 +94,10 @@ class HeadlessObserver(_ImagesAlone):
             output = self.network(**self._inputs(images))
         if output.get("pooler_output") is not None and not self._has_optional_pooler(type(self.network)):
             return output.pooler_output
-        has_class_token = any(name.endswith("cls_token") for name, _ in self.network.named_parameters())
-        return output.last_hidden_state[:, 0] if has_class_token else pooled(output.last_hidden_state)
+        tokens = output.last_hidden_state
+        if not any(name.endswith("cls_token") for name, _ in self.network.named_parameters()):
+            return pooled(tokens, self.network)
+        return tokens[:, 1:].mean(1) if getattr(self.network.config, "use_mean_pooling", False) else tokens[:, 0]
 
     def _build(self) -> Any:
         _ = self._processor  # a folder that lacks it must fail before a run is begun

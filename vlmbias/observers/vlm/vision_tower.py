@@ -86,7 +86,8 @@ class VisionTower(VlmObserver):
         whole = self._whole
         in_tower = set(self._tower.modules())
         beside = [module for module in self.model.modules() if in_tower.isdisjoint(module.modules())]
-        connector = [layer.module for name, layer in whole.named.items() if name == "connector"]
+        # Qwen's connectors lie within its tower.
+        connector = [module for name, module in self._tower.named_children() if "merger" in name]
         named = {name: layer for name, layer in whole.named.items() if name.startswith("vision.")}
         return replace(whole, named=named, after_vision=[*beside, *connector], embeddings=())
 
