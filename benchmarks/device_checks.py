@@ -21,6 +21,9 @@ from benchmarks.fallback import fast_path_only
 from benchmarks.timing import answers_of, free_memory
 from tests.tiny_models import picture
 from vlmbias.experiment import Condition, Experiment
+from vlmbias.inside.initialisers import Initialisers
+from vlmbias.inside.resets import parts_to_reset
+from vlmbias.interventions import Intervention, Site
 from vlmbias.observers.base import Question
 from vlmbias.observers.opening import open_observer
 from vlmbias.options import ModelOptions
@@ -48,6 +51,17 @@ def fast_against_plain(folder: Path, device: torch.device, dtype: str) -> str:
         # Near ties would make texts differ. The observer compares the replies' log-probabilities itself.
         observer.generate(_images(), [Question(text, max_tokens=3) for text in _TEXTS])
     return require_same(found, expected, dtype)
+
+
+def reset(folder: Path, device: torch.device, dtype: str) -> str:
+    """A block that criticality draws afresh, against the same weights written into the model."""
+    with _loaded(folder, device=str(device), dtype=dtype) as observer:
+        (part,), _ = parts_to_reset(observer.layers, blocks=True, patterns=["language.1"], reads_image_alone=False)
+        drawn = Initialisers(observer.model).draw(part.parameters, 0)
+        found = _scores(observer.under(Intervention("weights", {Site(name): own for name, own in drawn.items()})))
+    with _loaded(folder, device=str(device), dtype=dtype, plain=True) as observer:
+        observer.model.load_state_dict(drawn, strict=False)
+        return require_same(found, _scores(observer), dtype)
 
 
 def four_bit(folder: Path, device: torch.device, dtype: str) -> str:

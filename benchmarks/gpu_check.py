@@ -232,6 +232,7 @@ def all_checks(materials: Materials, timings: Timings) -> Iterator[tuple[str, fl
         if dtype != plan.dtype:
             yield f"large/fast/{dtype}", 50, large(checks.fast_against_plain, dtype)
     yield "large/spread", 50, large(checks.spread, plan.dtype)
+    yield "llava/reset", 15, small(checks.reset, "llava", "bfloat16")
     yield "llava/offloaded", 15, small(checks.offloaded, "llava", "float32")
     for family in tiny_models.FAMILIES:
         yield f"{family}/4bit", 10, small(checks.four_bit, family, "float32")

@@ -126,6 +126,10 @@ def scale_quantized_layer(monkeypatch):
     on_load(monkeypatch, plant, lambda observer: observer.options.quantize)
 
 
+def ignore_new_weights(monkeypatch):
+    monkeypatch.setattr("vlmbias.observers.compute.hooks.Hooks._with_weights", lambda _, __, work: work())
+
+
 def after_shortage(monkeypatch, *, fails):
     """Once memory has run out, the observer fails for good, or else gives its rows in the wrong order."""
     score, errors = VlmObserver.score_letters, []
@@ -155,6 +159,7 @@ def after_shortage(monkeypatch, *, fails):
         ("large/4bit", scale_quantized_layer, "is allowed"),
         ("large/out-of-memory", partial(after_shortage, fails=True), "planted"),
         ("large/out-of-memory", partial(after_shortage, fails=False), "is allowed"),
+        ("llava/reset", ignore_new_weights, "mean gap"),
         ("llava/offloaded", shift_positions_when_offloaded, "is allowed"),
     ],
 )
