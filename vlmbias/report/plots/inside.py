@@ -52,7 +52,8 @@ def decoding_figure(title: str, found: Decoding) -> Figure:
                 style = look(number) | {"markersize": 2.5} if is_image else {"color": colour, "linestyle": "--"}
                 handles += axes.plot(across, percents([layer.decodable[cue] for layer in own]), **style, label=label)
                 axes.plot(across, percents([layer.shuffled[cue] for layer in own]), color=GREY, linewidth=0.5)
-        axes.plot(answers, percents([found.result.cue_accuracy[cue]]), **look(number), markersize=6)
+        nudge = (number - (len(found.chance) - 1) / 2) * len(names) / 60  # or equal shares would hide each other
+        axes.plot(answers + nudge, percents([found.result.cue_accuracy[cue]]), **look(number), markersize=6)
     for chance in set(found.chance.values()) - {None}:
         axes.axhline(*percents([chance]), **_DOTTED)
     handles.append(Line2D([], [], color=GREY, linewidth=0.5, label="shuffled labels"))
