@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -63,6 +64,8 @@ def _file(folder: Path, kind: str, asked: tuple[object, ...]) -> Path:
 
 
 def _files(folder: Path) -> list[Path]:
+    if not os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises on RUN#condition with a long condition
+        return []
     return [file for kind in _KINDS for file in sorted((folder / INSIDE).glob(f"{kind}-{'[0-9a-f]' * 12}.json"))]
 
 

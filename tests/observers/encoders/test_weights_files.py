@@ -189,7 +189,7 @@ class Touches:
     [
         (lambda m: {"state_dict": m.state_dict(), "extra": Touches()}, "without running the file's code"),
         (lambda m: m, "save the weights alone"),
-        (lambda m: {k: v for k, v in m.state_dict().items() if not k.startswith("fc.")}, "no head|--reference"),
+        (lambda m: {k: v for k, v in m.state_dict().items() if not k.startswith("fc.")}, "Give those with --reference"),
         (lambda m: {k: v for k, v in m.state_dict().items() if k != "conv1.0.weight"}, "left random"),
         (lambda m: m.state_dict() | {"conv1.0.lora_A": torch.ones(1)}, "would be left out"),
         (lambda m: m.state_dict() | {"bn1.bias": torch.ones(1)}, "its bn1.bias is [1]"),
