@@ -51,7 +51,7 @@ def test_large_images_make_small_batches_with_the_same_answers(manifest, tmp_pat
 
     sizes = []
     whole = measure(Counter(), manifest, tmp_path / "whole", limit=8).blocks[0].trials
-    monkeypatch.setattr(schedule, "_PIXELS_IN_A_BATCH", 3 * 16)
+    monkeypatch.setattr(schedule, "PIXELS_IN_A_BATCH", 3 * 16)
     assert measure(Counter(), manifest, tmp_path / "cut", limit=8).blocks[0].trials.equals(whole)
     assert sizes == [8, 3, 3, 2]
 

@@ -26,7 +26,7 @@ from vlmbias.storage.files import seed_from
 MAX_TRIALS = 5_000_000
 _FIRST_BATCH = 4
 _REPEATS_AT_ONCE = 8  # or a batch with many repeats would run for hours before it was saved
-_PIXELS_IN_A_BATCH = 32_000_000
+PIXELS_IN_A_BATCH = 32_000_000
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class Runner:
         for end, stimulus in enumerate(job.stimuli, 1):
             images.append(job.image(stimulus, self.seed))
             pixels += images[-1].width * images[-1].height
-            if pixels >= _PIXELS_IN_A_BATCH or end == len(job.stimuli):
+            if pixels >= PIXELS_IN_A_BATCH or end == len(job.stimuli):
                 yield replace(job, stimuli=job.stimuli[end - len(images) : end]), images
                 images, pixels = [], 0
 

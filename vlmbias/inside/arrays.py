@@ -15,8 +15,8 @@ from safetensors.numpy import save
 
 from vlmbias.experiment import Experiment
 from vlmbias.experiment.progress import show_progress
-from vlmbias.experiment.schedule import explaining_lack_of_memory
-from vlmbias.runs.folder import INSIDE
+from vlmbias.experiment.schedule import PIXELS_IN_A_BATCH, explaining_lack_of_memory
+from vlmbias.runs.folder import INSIDE, KEPT
 from vlmbias.runs.parts import checksum
 from vlmbias.stimuli import Stimulus
 from vlmbias.stimuli.images import Display
@@ -30,7 +30,6 @@ Compute = Callable[[Sequence[Stimulus], Sequence[Image]], Batch]
 
 _SECONDS_BETWEEN_SAVES = 20
 _BYTES_IN_A_PART = 64 << 20
-_PIXELS_IN_A_BATCH = 32_000_000
 
 
 class SavedArrays:
@@ -89,7 +88,7 @@ class SavedArrays:
         arrays = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
         about = json.dumps({"rows": keys, "names": list(arrays)})
         content = save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, {"vlmbias": about})
-        with writing_to(self._folder, "What was saved before is kept."):
+        with writing_to(self._folder, KEPT):
             write_whole(part := self._folder / f"{checksum(content)}.safetensors", content)
         self._enter(part)
 
@@ -105,7 +104,7 @@ def _decoded(stimuli: Sequence[Stimulus]) -> list[tuple[Stimulus, Image]]:
     pairs, pixels = [], 0
     for stimulus in stimuli:
         pairs.append((stimulus, image := stimulus.image()))
-        if (pixels := pixels + image.width * image.height) >= _PIXELS_IN_A_BATCH:
+        if (pixels := pixels + image.width * image.height) >= PIXELS_IN_A_BATCH:
             break
     return pairs
 

@@ -8,7 +8,7 @@ from vlmbias.analysis import summarise
 from vlmbias.errors import InputError, VlmbiasError
 from vlmbias.experiment import Condition, Experiment
 from vlmbias.interventions import Site
-from vlmbias.observers.base import Question
+from vlmbias.observers.base import Observer, Question
 from vlmbias.observers.in_torch import TorchObserver
 from vlmbias.options import several
 from vlmbias.prompts import Prompt, Wording
@@ -18,11 +18,12 @@ from vlmbias.storage.files import content_key
 from vlmbias.trials import Block
 
 
-def in_torch(observer: object, name: str, command: str) -> TorchObserver:
+def in_torch(observer: Observer, command: str) -> TorchObserver:
     if not isinstance(observer, TorchObserver):
         raise InputError(
-            f"`{command}` reads the layers of a model that runs in torch in this process, which {name} does not. "
-            "Give a Hub id, a folder, timm:, open_clip: or torchvision:, without --workers."
+            f"`{command}` reads the layers of a model that runs in torch in this process, which "
+            f"{observer.record.model} does not. Give a Hub id, a folder, timm:, open_clip: or torchvision:, "
+            "without --workers."
         )
     return observer
 

@@ -1,7 +1,6 @@
 """`inspect criticality`: how far the answers move when one layer's weights are drawn afresh."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -82,7 +81,7 @@ def inspect_criticality(
         call=call,
         **options,
     ) as experiment:
-        observer = in_torch(experiment.observer, experiment.observer.record.model, "inspect criticality")
+        observer = in_torch(experiment.observer, "inspect criticality")
         if not isinstance(experiment.readout, Scored):
             raise InputError(f"Criticality needs a score for each label in one pass, unlike --readout {readout}.")
         condition, shown = one_condition(experiment, prompt), experiment.stimuli.sample(limit, seed)
@@ -94,7 +93,7 @@ def inspect_criticality(
             reads_image_alone=not experiment.readout.kind.takes_turns,
         )
         answered = Answered.of(experiment, condition, shown)
-        resets = _Resets(answered, shown, Initialisers(observer.layers.network))
+        resets = _Resets(answered, shown, observer.layers.network)
         layers = resets.run(parts, [seed_from(seed, "reset", number) for number in range(seeds)])
     found = Criticality(
         **answered.fields,
@@ -110,8 +109,9 @@ def inspect_criticality(
 
 
 class _Resets:
-    def __init__(self, answered: Answered, shown: Sequence[Stimulus], initialisers: Initialisers) -> None:
-        self._answered, self._experiment, self._initialisers = answered, answered.experiment, initialisers
+    def __init__(self, answered: Answered, shown: Sequence[Stimulus], network: Any) -> None:
+        self._answered, self._experiment, self._network = answered, answered.experiment, network
+        self._initialisers = Initialisers(network)
         trials, by_id = answered.block.trials, {each.id: each for each in shown}
         self._shown = [by_id[id] for id in trials["id"]]
         self._orders = dict(zip(trials["id"], trials["order"].tolist(), strict=True))
@@ -178,11 +178,10 @@ class _Resets:
             self.overflowed.append(part.name)
         means = np.nan_to_num(distances, nan=1.0).clip(0, 1).mean(1).round(9)
         block = _with_answers(self._answered.block, [own.read("logp", self._shown) for own in by_seed])
-        network = getattr(self._experiment.observer, "layers").network  # noqa: B009
         return ResetLayer(
             **main_figures(block, stimulus_hits(block), len(block.cues) > 1 and has_bias(block)),
             name=part.name,
-            parameters=sum(math.prod(network.get_parameter(name).shape) for name in part.parameters),
+            parameters=sum(self._network.get_parameter(name).numel() for name in part.parameters),
             initialiser="+".join(sorted(set(map(self._initialisers.rule_for, part.parameters)))),
             criticality=means.mean(),
             by_seed=means.tolist(),

@@ -102,7 +102,7 @@ def _convolutions(model: Any, options: ModelOptions) -> _Convolutions:
     else:
         with closing(open_observer(os.fspath(model) if isinstance(model, os.PathLike) else model, options)) as observer:
             name, revision = observer.record.model, observer.record.revision
-            network = in_torch(observer, name, "inspect filters").layers.network
+            network = in_torch(observer, "inspect filters").layers.network
     weights = {path or type(network).__name__: weight.detach() for path, weight in _spatial_weights(network, "")}
     if not weights:
         raise InputError(f"{name} has no 2D convolution with kernels larger than 1 x 1, so it has no filters.")

@@ -24,7 +24,8 @@ from vlmbias.observers.in_torch import TorchObserver
 from vlmbias.options import DEFAULT_MODEL, DEFAULT_STIMULI
 from vlmbias.prompts import Prompt
 from vlmbias.scoring.frames import trials_frame
-from vlmbias.stimuli import Stimulus, StimulusSet, StimulusSpec, known_card, known_names
+from vlmbias.stimuli import Stimulus, StimulusSet, StimulusSpec
+from vlmbias.stimuli.known import is_drawn
 from vlmbias.trials import ABSENT
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,7 @@ def inspect_layers(
         call=call,
         **options,
     ) as experiment:
-        observer = in_torch(experiment.observer, experiment.observer.record.model, "inspect layers")
+        observer = in_torch(experiment.observer, "inspect layers")
         condition, names = one_condition(experiment, prompt), experiment.stimuli.cues
         shown = [each for each in experiment.stimuli.sample(limit, seed) if ABSENT not in each.labels.values()]
         decoders = Decoders(shown, names, seed) if shown else None
@@ -178,8 +179,7 @@ def _caveats(
             f"A decoder has fewer than {_FEW_FOR_EACH_LABEL} stimuli of each label to learn from, so a low figure "
             "does not show that a cue is lost. Raise --limit, or add stimuli.",
         )
-    is_drawn = stimuli.name in known_names() and known_card(stimuli.name).generator
-    if len(stimuli.cues) > 1 and not is_drawn:
+    if len(stimuli.cues) > 1 and not is_drawn(stimuli.name):
         for cue in (cue for cue in stimuli.cues if not all(each.sources.get(cue) for each in shown)):
             yield Caveat(
                 "unknown_sources",

@@ -45,6 +45,7 @@ class SignalReader:
         self._answered, self._experiment = answered, answered.experiment
         self._readout: Any = answered.experiment.readout
         self._needs, self._lacks = needs, out_of_reach(answered.experiment)
+        self._arrays: dict[str, SavedArrays] = {}
 
     @cached_property
     def last_layer(self) -> LastLayer | None:
@@ -67,7 +68,11 @@ class SignalReader:
         def compute(_: object, images: Sequence[Image]) -> Batch:
             return {name: self._readout.logits(images) if name == "logits" else self._features(images)}
 
-        saved = SavedArrays(self._experiment, name, self._readout.kind.name, self._answered.question_key)
+        if name not in self._arrays:  # opening them reads every file, for its checksum
+            self._arrays[name] = SavedArrays(
+                self._experiment, name, self._readout.kind.name, self._answered.question_key
+            )
+        saved = self._arrays[name]
         saved.fill(stimuli, compute)
         return saved.read(name, stimuli).astype(float)
 

@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter
 
 from vlmbias.errors import InputError
 from vlmbias.inside.results import Competence, Criticality, Decoding, Filters, Inspection, OnStimuli
-from vlmbias.runs.folder import INSIDE, RunFolder
+from vlmbias.runs.folder import INSIDE, KEPT, RunFolder
 from vlmbias.storage.files import content_key, write_whole
 from vlmbias.storage.folders import writing_to
 from vlmbias.storage.toml import explain
@@ -29,7 +29,7 @@ _ANY: TypeAdapter[Inspection] = TypeAdapter(
 def save(found: T, *asked: object) -> T:
     """It replaces the result of the same kind for which the same was `asked`."""
     file = _file(Path(found.source), found.kind, asked)
-    with writing_to(file.parent, "What was saved before is kept."):
+    with writing_to(file.parent, KEPT):
         content = json.dumps({"version": _VERSION, "result": found.to_json()}, indent=1)
         write_whole(file, content + "\n")
     return found

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 INSIDE = "inside"
 """The subfolder that holds what `inspect` and `competence` found."""
-_KEPT = "What was saved before is kept."
+KEPT = "What was saved before is kept."
 _CUT = "-cut"
 """In the name of a part that no longer holds the very batch that the model was given."""
 
@@ -317,7 +317,7 @@ class RunFolder:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        with writing_to(self.path, _KEPT), self._lock:
+        with writing_to(self.path, KEPT), self._lock:
             self._check_edition()
             yield
 

@@ -9,7 +9,8 @@ import numpy as np
 from vlmbias.analysis import Caveat
 from vlmbias.errors import InputError
 from vlmbias.steering.record import Halves, SplitKind
-from vlmbias.stimuli import Stimulus, StimulusSet, known_card, known_names
+from vlmbias.stimuli import Stimulus, StimulusSet
+from vlmbias.stimuli.known import is_drawn
 from vlmbias.storage.files import content_key
 
 SMALLEST_HALF = 2  # calibration needs two stimuli
@@ -54,7 +55,7 @@ class Split:
                 f"it leaves {FEWEST_SOURCES} held-out sources of every cue.",
             )
         # Images with one cue, and drawn ones, are made from no other images.
-        if len(stimuli.cues) == 1 or (stimuli.name in known_names() and known_card(stimuli.name).generator):
+        if len(stimuli.cues) == 1 or is_drawn(stimuli.name):
             return
         if not all(stimulus.sources.get(stimuli.cues[0]) for stimulus in self.search + self.held_out):
             yield Caveat(

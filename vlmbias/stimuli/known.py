@@ -46,3 +46,8 @@ def provide(card: Card, local: Path | None = None) -> Path:
 
 def _generated(card: Card) -> Path:
     return cache_dir() / "stimuli" / f"{card.generator}-{VERSION}"
+
+
+def is_drawn(name: str) -> bool:
+    """Whether it is a known set that is generated here, and so is made from no other images."""
+    return name in known_names() and bool(known_card(name).generator)
